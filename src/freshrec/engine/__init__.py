@@ -1,0 +1,1 @@
+"""The engine: state and kernels. It does no I/O and reads no clock."""

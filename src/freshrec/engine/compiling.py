@@ -1,0 +1,81 @@
+"""How kernels are compiled and cached.
+
+numba checks only a kernel's own file before it reuses cached code. Here each module's cache lives
+in a folder named after its source and that of every freshrec module it imports, so kernels may
+call across files.
+"""
+
+import os
+import re
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from xxhash import xxh3_64_hexdigest
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(r"^from freshrec\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_OPTIONS = {
+    "cache": True,
+    "nogil": True,
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # NaN and infinity keep their meaning
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that allocates nothing, and so pays for no reference counting."""
+    return _compiled(function, _nrt=False)
+
+
+def inner(function: Function) -> Function:
+    """Compile like `kernel` a function that only kernels call. Python must never call it."""
+    return _compiled(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def inlined(function: Function) -> Function:
+    """Compile like `inner` a small function whose call would cost more than its work."""
+    return _compiled(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
+def allocating(function: Function) -> Function:
+    """Compile a function that creates arrays."""
+    return _compiled(function, _nrt=True)
+
+
+def _compiled(function: Function, **options: bool) -> Function:
+    chosen = numba.config.CACHE_DIR
+    root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "freshrec")
+    version = _version(Path(function.__code__.co_filename), bool(numba.config.BOUNDSCHECK))
+    numba.config.CACHE_DIR = str(Path(root, version))
+    try:
+        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+    finally:
+        numba.config.CACHE_DIR = chosen
+
+
+@cache
+def _version(source: Path, checked: bool) -> str:
+    reached = {source, Path(__file__)}
+    waiting = [source]
+    while waiting:
+        found = _imports(waiting.pop()) - reached
+        reached |= found
+        waiting += found
+    return xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(reached))), seed=checked)
+
+
+@cache
+def _imports(source: Path) -> frozenset[Path]:
+    """The modules that `source` imports, but for settings, which reach kernels as arguments."""
+    paths = set()
+    for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
+        if not module.startswith(("settings", "events")):
+            path = _PACKAGE.joinpath(*module.split("."))
+            paths |= {path, *(path / name for name in re.findall(r"\w+", names))}
+    return frozenset(file for path in paths if (file := path.with_suffix(".py")).is_file())

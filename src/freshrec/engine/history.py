@@ -1,0 +1,260 @@
+"""Each user's items, one entry a (user, item) pair, in the order in which they first came.
+
+Entries lie in chunks of eight that belong to one user and link backwards, so nothing ever moves.
+A hash index finds a pair in constant time. An entry costs 20 bytes, 1 for its chunk's links and
+at most 7 in the index.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshrec.arrays import Doubles, Longs, Records, Rows
+from freshrec.engine import tables
+from freshrec.engine.compiling import allocating, inlined, inner, kernel
+from freshrec.engine.machine import below, mix, prefetch
+
+CHUNK = 8
+
+# `code` is item << 4 | flags, and 0 in a place that holds no entry.
+PRESENT = 1  # the user has the item; an unrated pair keeps its entry without this flag
+RATED = 2  # `value` is a rating, not a weight
+COUNTED = 4  # the pair has entered the neighbour counters
+TAKEN = 8  # set in every entry
+
+ENTRY = np.dtype(
+    [
+        ("time", "f8"),  # of the pair's newest event, or of its newest rating if it has one
+        ("code", "i4"),
+        ("value", "f4"),
+        ("lead", "f4"),  # seconds from the pair's first counted event to `time`
+    ]
+)
+_LINK = np.dtype([("user", "i4"), ("previous", "i4")])
+_USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entries in all
+_CHUNKS, _ENTRIES = range(2)
+_MAX_LOAD = 0.85
+
+
+class History(NamedTuple):
+    entries: Records  # ENTRY; chunk c is entries[8c : 8c + 8]
+    links: Records  # one a chunk
+    slots: NDArray[np.uint32]  # the index: spare hash bits above entry + 1; 0 is free
+    user_heads: Records
+    totals: Longs  # chunks and entries in use
+
+
+def create() -> History:
+    return History(
+        tables.zeros(CHUNK, ENTRY),
+        tables.zeros(1, _LINK),
+        tables.zeros(16, np.uint32),
+        tables.zeros(0, _USER),
+        np.zeros(2, np.int64),
+    )
+
+
+def with_room(history: History, more: int) -> History:
+    """`history` with room for `more` new entries, whoever they belong to."""
+    chunks, entries = history.totals.tolist()
+    slots = history.slots
+    if chunks + more <= len(history.links) and entries + more <= _MAX_LOAD * len(slots):
+        return history
+    links = tables.with_room(history.links, chunks + more)
+    if entries + more > _MAX_LOAD * len(slots):
+        slots = tables.zeros(int(1.4 * (entries + more) / _MAX_LOAD) + 16, np.uint32)
+    by_chunk = tables.with_room(history.entries.reshape(-1, CHUNK), chunks + more)
+    larger = history._replace(entries=by_chunk.reshape(-1), links=links, slots=slots)
+    if slots is not history.slots:
+        _index_all(larger)
+    return larger
+
+
+@inlined
+def item_of(entry: Any) -> int:
+    return int(entry["code"] >> 4)
+
+
+@inlined
+def has(entry: Any, flags: int) -> bool:
+    return bool(entry["code"] & flags == flags)
+
+
+@inlined
+def user_of(history: History, place: int) -> int:
+    return int(history.links[place // CHUNK]["user"])
+
+
+@inlined
+def places_in_use(history: History) -> int:
+    """Every entry's place is below this. Some of those places hold no entry."""
+    return int(CHUNK * history.totals[_CHUNKS])
+
+
+@inlined
+def newest(history: History, user: int) -> int:
+    """The place of the user's newest entry, or -1."""
+    head = history.user_heads[user]
+    return int(CHUNK * head["chunk"] + (head["length"] - 1) % CHUNK) if head["length"] else -1
+
+
+@inlined
+def before(history: History, place: int) -> int:
+    """The place of the same user's previous entry, or -1."""
+    if place % CHUNK:
+        return place - 1
+    return int(CHUNK * history.links[place // CHUNK]["previous"] + CHUNK - 1)
+
+
+@inlined
+def _pair_hash(user: int, item: int) -> np.uint64:
+    return mix(np.int64(user) << 32 | np.int64(item))
+
+
+@inlined
+def _place_mask(history: History) -> int:
+    """The low bits of a slot, enough for any place while the index has its present size."""
+    bits = CHUNK * len(history.slots)
+    for shift in (1, 2, 4, 8, 16):
+        bits |= bits >> shift
+    return bits & 0xFFFFFFFF
+
+
+@inlined
+def prefetch_pair(history: History, user: int, item: int) -> None:
+    prefetch(history.slots, below(_pair_hash(user, item), len(history.slots)), 0)
+
+
+@inlined
+def _probe(history: History, user: int, item: int) -> tuple[int, int, int]:
+    """The pair's place or -1, the slot where the search ended, and the pair's spare hash bits."""
+    bits, mask = _pair_hash(user, item), _place_mask(history)
+    spare = int(np.int64(bits & np.uint64(0xFFFFFFFF))) & ~mask
+    slot = below(bits, len(history.slots))
+    while history.slots[slot]:
+        held = int(np.int64(history.slots[slot]))
+        if held & ~mask == spare:
+            place = (held & mask) - 1
+            if item_of(history.entries[place]) == item and user_of(history, place) == user:
+                return place, slot, spare
+        slot = slot + 1 if slot + 1 < len(history.slots) else 0
+    return -1, slot, spare
+
+
+@inlined
+def find(history: History, user: int, item: int) -> int:
+    """The place of the pair's entry, or -1."""
+    return _probe(history, user, item)[0]
+
+
+@inlined
+def holds(history: History, user: int, item: int) -> bool:
+    place = find(history, user, item)
+    return place >= 0 and has(history.entries[place], PRESENT)
+
+
+@inner
+def place_for(history: History, user: int, item: int) -> int:
+    """The place of the pair's entry, which is added, as not present, if there is none."""
+    place, slot, spare = _probe(history, user, item)
+    if place >= 0:
+        return place
+    head = history.user_heads[user]
+    if head["length"] % CHUNK == 0:
+        link = history.links[history.totals[_CHUNKS]]
+        link["user"] = user
+        link["previous"] = head["chunk"] if head["length"] else -1
+        head["chunk"] = history.totals[_CHUNKS]
+        history.totals[_CHUNKS] += 1
+    head["length"] += 1
+    history.totals[_ENTRIES] += 1
+    place = newest(history, user)
+    history.entries[place]["code"] = item << 4 | TAKEN
+    history.entries[place]["time"] = -np.inf
+    history.slots[slot] = spare | (place + 1)
+    return place
+
+
+@inlined
+def record(entry: Any, rating: float, weight: float, time: float) -> bool:
+    """Apply one event to its pair's entry. False if a newer rating or removal outranks it.
+
+    The newest rating stands. Without one, the strongest weight stands, unless the signs differ:
+    then the newer event does.
+    """
+    newer = time >= entry["time"]
+    if not has(entry, PRESENT):
+        if not newer:
+            return False
+        entry["code"] |= PRESENT
+        entry["value"] = weight
+        entry["time"] = time
+    if not np.isnan(rating):
+        if has(entry, RATED) and not newer:
+            return False
+        entry["code"] |= RATED
+        entry["value"] = rating
+    elif has(entry, RATED):
+        return True
+    elif (weight < 0) == (entry["value"] < 0):
+        if abs(weight) > abs(entry["value"]):
+            entry["value"] = weight
+    elif newer:
+        entry["value"] = weight
+    if newer or not np.isnan(rating):
+        entry["lead"] += time - entry["time"]
+        entry["time"] = time
+    return True
+
+
+@inlined
+def clear(entry: Any, time: float) -> None:
+    """Take the item from its user. Events from before `time` will not bring it back."""
+    entry["code"] &= ~(PRESENT | RATED | COUNTED)
+    entry["value"] = entry["lead"] = 0
+    entry["time"] = time
+
+
+@inner
+def erase(history: History, user: int) -> None:
+    """Blank all of a user's entries. Their slots match no pair, and go when the index grows."""
+    place = newest(history, user)
+    while place >= 0:
+        entry = history.entries[place]
+        clear(entry, 0.0)
+        entry["code"] = 0
+        previous = before(history, place)
+        if place % CHUNK == 0:
+            history.links[place // CHUNK]["user"] = -1
+        place = previous
+    history.user_heads[user]["chunk"] = history.user_heads[user]["length"] = 0
+
+
+@kernel
+def _index_all(history: History) -> None:
+    for place in range(places_in_use(history)):
+        ahead = min(place + 24, len(history.entries) - 1)
+        prefetch_pair(history, user_of(history, ahead), item_of(history.entries[ahead]))
+        entry = history.entries[place]
+        if entry["code"]:
+            _, slot, spare = _probe(history, user_of(history, place), item_of(entry))
+            history.slots[slot] = spare | (place + 1)
+
+
+@allocating
+def ratings(history: History) -> tuple[Rows, Rows, NDArray[np.float32], Doubles]:
+    """The user, item, value and time of every standing rating, a few of one user at a time."""
+    count = 0
+    for place in range(places_in_use(history)):
+        count += has(history.entries[place], RATED)
+    users, items = np.empty(count, np.int32), np.empty(count, np.int32)
+    values, times = np.empty(count, np.float32), np.empty(count, np.float64)
+    count = 0
+    for place in range(places_in_use(history)):
+        entry = history.entries[place]
+        if has(entry, RATED):
+            users[count], items[count] = user_of(history, place), item_of(entry)
+            values[count], times[count] = entry["value"], entry["time"]
+            count += 1
+    return users, items, values, times

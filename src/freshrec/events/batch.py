@@ -1,0 +1,103 @@
+"""A run of events as columns, and the events that are not interactions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from freshrec.arrays import Doubles, Hashes, Longs
+
+
+class ItemUpdate(NamedTuple):
+    """A catalogue change. None leaves a field as it is."""
+
+    title: str | None = None
+    tags: tuple[str, ...] | None = None
+    hidden: bool | None = None
+    expires_at: float | None = None  # wall time; infinity clears it
+    created_at: float | None = None
+
+
+@dataclass(frozen=True)
+class Unrate:
+    """The user no longer has the item."""
+
+
+@dataclass(frozen=True)
+class Merge:
+    """The user is the account `into` from now on."""
+
+    into: str
+
+
+@dataclass(frozen=True)
+class Forget:
+    """Erase what the user did up to the event's time."""
+
+
+@dataclass(frozen=True)
+class Retrain:
+    """A request for a full retrain."""
+
+
+class Rejected(NamedTuple):
+    """A message that is counted and set aside."""
+
+    reason: str  # one of `fields.REASONS`
+    detail: str
+
+
+Op = ItemUpdate | Unrate | Merge | Forget | Retrain | Rejected
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One row an event, in order. A row is an interaction unless `ops` names it."""
+
+    users: list[str]  # "" where the event has none
+    items: list[str]
+    ratings: Doubles  # NaN where there is none
+    weights: Doubles
+    times: Doubles  # Unix seconds; a rejected message has its arrival time
+    keys: Hashes  # `fields.event_key`, or 0 for an event without an id
+    ops: dict[int, Op] = field(default_factory=dict)  # in row order
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, rows: slice) -> Self:
+        start, stop, _ = rows.indices(len(self))
+        ops = {row - start: op for row, op in self.ops.items() if start <= row < stop}
+        numbers = (column[rows] for column in self._numbers())
+        return type(self)(self.users[rows], self.items[rows], *numbers, ops=ops)
+
+    def take(self, rows: Longs) -> Self:
+        """The given rows, in the given order."""
+        picked = rows.tolist()
+        ops = self.ops and {new: self.ops[old] for new, old in enumerate(picked) if old in self.ops}
+        return type(self)(
+            list(map(self.users.__getitem__, picked)),
+            list(map(self.items.__getitem__, picked)),
+            *(column[rows] for column in self._numbers()),
+            ops=ops or {},
+        )
+
+    @classmethod
+    def join(cls, batches: Sequence[Self]) -> Self:
+        """One or more batches, end to end."""
+        ops: dict[int, Op] = {}
+        start = 0
+        for batch in batches:
+            ops.update((start + row, op) for row, op in batch.ops.items())
+            start += len(batch)
+        return cls(
+            list(chain.from_iterable(batch.users for batch in batches)),
+            list(chain.from_iterable(batch.items for batch in batches)),
+            *map(np.concatenate, zip(*(batch._numbers() for batch in batches), strict=True)),
+            ops=ops,
+        )
+
+    def _numbers(self) -> tuple[Doubles, Doubles, Doubles, Hashes]:
+        return self.ratings, self.weights, self.times, self.keys

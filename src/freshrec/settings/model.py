@@ -1,0 +1,62 @@
+"""Every setting that the engine reads."""
+
+from typing import Annotated, Any
+
+from pydantic import Field, model_validator
+
+from freshrec.settings.events import EventSettings
+from freshrec.settings.factors import FactorSettings
+from freshrec.settings.fields import Seconds
+
+HalfLife = Annotated[Seconds, Field(ge=1)]
+
+
+class ModelSettings(EventSettings, FactorSettings):
+    trending_half_life: HalfLife = 21_600.0
+    """The age at which an event counts half towards trending."""
+
+    item_pair_half_life: HalfLife = 600.0
+    """The gap at which two items of one user count half as a pair."""
+
+    user_pair_half_life: HalfLife = 2_592_000.0
+    """The gap at which two users of one item count half as a pair."""
+
+    interest_half_life: HalfLife = 600.0
+    """The age at which one of a user's items counts half in `item_cf` and `user_cf`."""
+
+    window: int = Field(16, ge=1, le=4096)
+    """How many of a user's last items, and of an item's last users, are paired."""
+
+    neighbours: int = Field(50, ge=1, le=4096)
+    """Neighbours an item. When given alone it also sets `user_neighbours`."""
+
+    user_neighbours: int = Field(20, ge=1, le=4096)
+    """Neighbours a user."""
+
+    ratings_only: bool = False
+    """Learn the rating model alone. Only `predict` and `method=factors` are then personal."""
+
+    id_horizon: int = Field(2_000_000, ge=1, le=500_000_000)
+    """A resent event is recognised by its `id` for at least this many later events with ids."""
+
+    allow_seen: bool = False
+    """Let a user's own items compete in their lists, as for groceries."""
+
+    max_item_age: Seconds | None = None
+    """Leave out items older than this, counted from their creation or first event."""
+
+    max_per_tag: int | None = Field(None, ge=1)
+    """Prefer lists with at most this many items of any one tag."""
+
+    list_size: int = Field(50, ge=1, le=1000)
+    """Entries in each list stored in Redis."""
+
+    refresh_period: Annotated[Seconds, Field(gt=0)] = 900.0
+    """Every stored list is recomputed at least this often."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _neighbours_cover_users(cls, given: Any) -> Any:
+        if isinstance(given, dict) and "neighbours" in given:
+            return {"user_neighbours": given["neighbours"], **given}
+        return given
