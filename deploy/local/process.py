@@ -1,0 +1,121 @@
+"""One child process with a folder, a log file and a test for readiness."""
+
+import atexit
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self
+
+HOST = "127.0.0.1"
+
+_handed_out: set[int] = set()
+
+
+def free_port() -> int:
+    """A loopback port that is free now, and that this process has not been given before."""
+    while True:
+        with socket.socket() as probe:
+            probe.bind((HOST, 0))
+            port = probe.getsockname()[1]
+        if port not in _handed_out:
+            _handed_out.add(port)
+            return port
+
+
+def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) -> None:
+    deadline = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+        time.sleep(0.02)
+
+
+class Process:
+    """Runs `command` in `folder`. It can be started again, and is killed when Python exits."""
+
+    def __init__(self, folder: Path, command: Sequence[object], port: int) -> None:
+        self.folder = folder.resolve()
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.command = list(map(str, command))
+        self.port = port
+        self.address = f"{HOST}:{port}"
+        self.log_file = self.folder / "output.log"
+        self._child: subprocess.Popen[bytes] | None = None
+
+    @property
+    def running(self) -> bool:
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def pid(self) -> int:
+        assert self._child is not None, "not started"
+        return self._child.pid
+
+    def ready(self) -> bool:
+        with socket.socket() as probe:
+            return probe.connect_ex((HOST, self.port)) == 0
+
+    def start(self, timeout: float = 180) -> Self:
+        """Start the process unless it runs, and wait until it is ready."""
+        if self.running:
+            return self
+        with self.log_file.open("ab") as log:
+            # In its own session, so that Ctrl-C reaches only us and we choose the order of stops.
+            self._child = subprocess.Popen(
+                self.command,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        atexit.register(self.kill)
+        try:
+            wait_until(lambda: not self.running or self.ready(), str(self.log_file), timeout)
+            if not self.running:
+                raise RuntimeError(self.last_words())
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def stop(self, timeout: float = 30) -> None:
+        """Ask the process to end, and kill it if it has not after `timeout` seconds."""
+        if self._child is None:
+            return
+        self.send(signal.SIGTERM)
+        self.send(signal.SIGCONT)
+        try:
+            self._child.wait(timeout)
+        except subprocess.TimeoutExpired:
+            pass
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        if self._child is not None:
+            self._child.kill()
+            self._child.wait()
+            atexit.unregister(self.kill)
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def send(self, number: signal.Signals) -> None:
+        """Send a signal, such as SIGSTOP to freeze the process and SIGCONT to thaw it."""
+        if self._child is not None:
+            self._child.send_signal(number)
+
+    def last_words(self) -> str:
+        output = self.log_file.read_text(errors="replace")[-3000:]
+        return f"{self.folder.name} has stopped. The end of {self.log_file}:\n{output}"
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()

@@ -1,0 +1,144 @@
+"""What both logs do. Every timeout is in seconds."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from freshrec.log.errors import MessageTooLarge
+from freshrec.log.position import Partition, Position
+
+MAX_MESSAGE_BYTES = 1_000_000  # key and value together; just under a default broker's limit
+
+Message = tuple[str, bytes]
+"""A key and a value. The key is the user id, or the item id of a catalogue event, or else ""."""
+
+Identity = dict[str, str]
+"""For each topic, a text that changes when the topic is replaced. Save it with the position."""
+
+
+class Chunk(NamedTuple):
+    """Consecutive messages of one partition, as columns.
+
+    The columns are empty when only the position moved, as it does past a transaction marker.
+    """
+
+    partition: Partition
+    values: list[bytes | None]
+    offsets: list[int]  # rising, with gaps where transactions were
+    arrivals: list[float]  # Unix seconds: the log's timestamp, but never later than now
+    next_offset: int  # where to resume once these messages are learned
+    end_offset: int  # the partition's end as last heard; its backlog is end_offset - next_offset
+
+
+class Share(NamedTuple):
+    """What one worker may publish: ids whose hash, modulo `count`, is in `owned`.
+
+    No other worker of the group is given these partitions before `lease_until`, so a write that
+    lands by then is safe. When `epoch` differs from the one last seen, another worker may have
+    published them meanwhile: reach `Feed.fetch_ends()` before writing.
+    """
+
+    owned: frozenset[int]
+    count: int  # partitions of our own topic, at least 1
+    epoch: int
+    lease_until: float  # on `time.monotonic()`; infinite in the embedded log
+
+
+class Feed(Protocol):
+    """Reads every partition of every topic, added ones too. For one thread."""
+
+    @property
+    def identity(self) -> Identity:
+        """The identity of the topics being read."""
+
+    @property
+    def position(self) -> Position:
+        """A copy of where the next `poll` continues, for every partition known so far."""
+
+    @property
+    def ends(self) -> Position:
+        """A copy of each partition's end as last heard. Costs no request."""
+
+    def poll(self, timeout: float) -> list[Chunk]:
+        """At most one chunk a partition, as soon as there is any; none after `timeout`.
+
+        An outage looks like silence here, and `fetch_ends` tells them apart. Raises `LogLost`
+        when a topic was replaced or unread messages were deleted.
+        """
+
+    def fetch_ends(self, timeout: float = 5.0) -> Position:
+        """Ask for each partition's end now. `position` will come to cover it.
+
+        Raises `LogOutage` if there is no answer within `timeout`.
+        """
+
+    def pause(self, partitions: Iterable[Partition]) -> None:
+        """Leave these partitions out of `poll` until `resume`."""
+
+    def resume(self, partitions: Iterable[Partition]) -> None:
+        """Undo `pause`. Partitions that are not paused are left as they are."""
+
+    def close(self) -> None: ...
+
+
+class Membership(Protocol):
+    """A worker's place in the group that shares out publishing. Only `close` ever blocks."""
+
+    def share(self) -> Share:
+        """The share as it is now. Ask again before each write."""
+
+    def commit(self, position: Mapping[Partition, int]) -> None:
+        """Note how far the worker has learned, for lag tools. It is never read back."""
+
+    def close(self) -> None:
+        """Leave the group, so that the others take over without waiting for a timeout."""
+
+
+class Log(Protocol):
+    """Our own topic and any read-only source topics. Safe to share between threads."""
+
+    @property
+    def topic(self) -> str:
+        """The name of our own topic."""
+
+    def create(self) -> None:
+        """Create our own topic unless it exists. Source topics are never created or altered."""
+
+    def append(self, messages: Iterable[Message]) -> Position:
+        """Write to our own topic; return, once all is durable, the position just past it.
+
+        Messages with one key keep their order. `messages` may be a generator of any length:
+        memory stays bounded. After `LogOutage` any of the messages may have been written.
+        `MessageTooLarge` comes before anything is written if `messages` is a list.
+        """
+
+    def read(
+        self,
+        position: Mapping[Partition, int],
+        *,
+        identity: Mapping[str, str] | None = None,
+        sources: Sequence[str] = (),
+        start_time: float | None = None,
+    ) -> Feed:
+        """Read our own topic and the `sources` from `position`, which was saved with `identity`.
+
+        A partition without a position starts at its oldest message or, in a source topic, at the
+        first one stamped `start_time` (Unix seconds) or later. Raises `LogLost` if the log no
+        longer continues from `position`.
+        """
+
+    def join(self, name: str, position: Mapping[Partition, int]) -> Membership:
+        """Join the group `name` in the background, having learned up to `position`."""
+
+    def close(self) -> None:
+        """Release connections and files. Close feeds and memberships first."""
+
+
+def encoded(messages: Iterable[Message]) -> list[tuple[bytes, bytes]]:
+    """`messages` with their keys as bytes, each checked against `MAX_MESSAGE_BYTES`."""
+    pairs = [(key.encode(), value) for key, value in messages]
+    longest = max((len(key) + len(value) for key, value in pairs), default=0)
+    if longest > MAX_MESSAGE_BYTES:
+        raise MessageTooLarge(
+            f"a message has {longest:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
+        )
+    return pairs

@@ -1,0 +1,87 @@
+"""Settings of the Kafka connection and of our own topic."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
+
+from freshrec.settings.fields import Seconds, SettingsGroup
+
+TopicName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+
+
+class KafkaSettings(SettingsGroup):
+    kafka: str | None = None
+    """Brokers as host:port, separated by commas. Without it the log is embedded."""
+
+    topic: TopicName = "ratings"
+    """Our own topic, which is created if it is missing."""
+
+    partitions: int = Field(default=6, ge=1, le=1000)
+    """Partitions of a topic that we create. At most this many workers share the publishing."""
+
+    replication: int | None = Field(default=None, ge=1)
+    """Copies of a topic that we create. By default 3, or one a broker if there are fewer."""
+
+    retention: Seconds = Field(default=30 * 86_400, ge=60)
+    """How long Kafka keeps the messages of a topic that we create."""
+
+    group_timeout: Seconds = Field(default=10, ge=1, le=300)
+    """How long a worker may be silent before the others take over its publishing."""
+
+    kafka_timeout: Seconds = Field(default=10, ge=1, le=600)
+    """How long to wait for the brokers before reporting an outage."""
+
+    kafka_tls: bool | None = None
+    """Connect with TLS. By default on when a password or a certificate file is given."""
+
+    kafka_ca_file: FilePath | None = None
+    """PEM certificates that the brokers' must chain to, in place of the system's."""
+
+    kafka_cert_file: FilePath | None = None
+    """Our PEM certificate, for brokers that ask for one."""
+
+    kafka_key_file: FilePath | None = None
+    """The private key of kafka_cert_file, unless that file holds it too."""
+
+    kafka_key_password: SecretStr | None = None
+    """The password of that private key."""
+
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    """The SASL mechanism for kafka_username and kafka_password."""
+
+    kafka_username: str | None = None
+    """The SASL user."""
+
+    kafka_password: SecretStr | None = None
+    """The SASL password."""
+
+    @field_validator("kafka")
+    @classmethod
+    def _hosts_and_ports(cls, kafka: str | None) -> str | None:
+        if kafka is None:
+            return None
+        brokers = [broker.strip() for broker in kafka.split(",")]
+        if not all(brokers) or any(mark in kafka for mark in "/@"):
+            raise ValueError("write host:port, or several with commas, with no scheme or password")
+        return ",".join(brokers)
+
+    @field_validator("kafka_sasl", mode="before")
+    @classmethod
+    def _any_case(cls, mechanism: object) -> object:
+        return mechanism.upper() if isinstance(mechanism, str) else mechanism
+
+    @model_validator(mode="after")
+    def _complete_credentials(self) -> Self:
+        if (self.kafka_username is None) != (self.kafka_password is None):
+            raise ValueError("give both kafka_username and kafka_password")
+        if self.kafka_key_file and not self.kafka_cert_file:
+            raise ValueError("kafka_key_file needs kafka_cert_file")
+        if self.kafka_tls is False and (self.kafka_ca_file or self.kafka_cert_file):
+            raise ValueError("a certificate file is given, but kafka_tls is off")
+        return self
+
+    @property
+    def uses_tls(self) -> bool:
+        if self.kafka_tls is not None:
+            return self.kafka_tls
+        return any((self.kafka_password, self.kafka_ca_file, self.kafka_cert_file))
