@@ -1,0 +1,75 @@
+"""Item ids, titles and tags by row, which travel in pages so that a change costs one page."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import orjson
+
+from freshrec.arrays import Rows
+
+PAGE_ITEMS = 1024
+
+
+class Catalogue:
+    def __init__(self) -> None:
+        self.ids: list[str] = []
+        self.rows: dict[str, int] = {}
+        self.titles: dict[int, str] = {}
+        self.tags: dict[int, tuple[str, ...]] = {}
+        self._members: defaultdict[str, set[int]] = defaultdict(set)
+        self._member_rows: dict[str, Rows] = {}
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @property
+    def pages(self) -> int:
+        return -(-len(self) // PAGE_ITEMS)
+
+    def add(self, item_id: str) -> int:
+        row = self.rows[item_id] = len(self.ids)
+        self.ids.append(item_id)
+        return row
+
+    def describe(self, row: int, title: str | None, tags: tuple[str, ...] | None) -> None:
+        """Change an item's title or tags. None leaves one as it is."""
+        if title:
+            self.titles[row] = title
+        elif title is not None:
+            self.titles.pop(row, None)
+        if tags is None or tags == self.tags.get(row, ()):
+            return
+        for tag in self.tags.pop(row, ()):
+            self._members[tag].discard(row)
+            self._member_rows.pop(tag, None)
+        for tag in tags:
+            self._members[tag].add(row)
+            self._member_rows.pop(tag, None)
+        if tags:
+            self.tags[row] = tags
+
+    def tagged(self, tag: str) -> Rows:
+        """The rows that carry `tag`, in rising order."""
+        if tag not in self._members:
+            return np.empty(0, np.int32)
+        if tag not in self._member_rows:
+            self._member_rows[tag] = np.array(sorted(self._members[tag]), np.int32)
+        return self._member_rows[tag]
+
+    def rows_of(self, item_ids: Iterable[str]) -> Rows:
+        """The row of each id, or -1."""
+        return np.array([self.rows.get(item_id, -1) for item_id in item_ids], np.int32)
+
+    def page(self, number: int) -> bytes:
+        rows = range(number * PAGE_ITEMS, min((number + 1) * PAGE_ITEMS, len(self)))
+        return orjson.dumps(
+            [(self.ids[row], self.titles.get(row, ""), self.tags.get(row, ())) for row in rows]
+        )
+
+    def load_page(self, number: int, page: bytes) -> None:
+        """Take over a page. Every earlier page must have been loaded in full."""
+        for row, (item_id, title, tags) in enumerate(orjson.loads(page), number * PAGE_ITEMS):
+            if row == len(self):
+                self.add(item_id)
+            self.describe(row, title, tuple(tags))

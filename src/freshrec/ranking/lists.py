@@ -1,0 +1,240 @@
+"""Answer a request: rank by its method, filter, top up, vary and page."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from freshrec.arrays import Flags, Rows
+from freshrec.ranking import methods, reasons, scoring
+from freshrec.ranking.methods import NOTHING, Ranked
+from freshrec.ranking.query import (
+    Answer,
+    Evidence,
+    Query,
+    Reason,
+    item_mark,
+    next_cursor,
+    served_marks,
+)
+from freshrec.ranking.records import NEW, SCORE_STEP, ItemRecord, Profile
+from freshrec.ranking.view import View
+
+_VARIETY_DEPTH = 8  # times the list's length: how far down a cap per tag looks for other tags
+_NO_ROWS = np.empty(0, np.int32)
+
+Explain = Callable[[int, float], Reason]
+
+
+def wanted_items(view: View, query: Query, profile: Profile | None) -> list[int]:
+    """The rows whose `ItemRecord` belongs in the evidence for `recommend`."""
+    rows: list[int] = _visit(view, query).tolist() if query.method in ("blend", "item_cf") else []
+    if profile and query.method == "item_cf":
+        rows += profile.recent["item"].tolist()
+    return rows
+
+
+def recommend(view: View, query: Query, evidence: Evidence, wall_time: float) -> Answer:
+    """A user's or a visitor's list. With no evidence it is the list for everyone."""
+    profile, visit = evidence.profile, _visit(view, query)
+    open_ = _open_items(view, query, wall_time)
+    if not (view.shared.allow_seen if query.allow_seen is None else query.allow_seen):
+        if len(visit):
+            open_.put(visit, False, mode="clip")
+        if profile:
+            open_.put(profile.recent["item"], False, mode="clip")
+            open_.put(profile.older, False, mode="clip")
+    page = _Page(view, query, wall_time, open_)
+    count = page.depth
+    match query.method:
+        case "blend":
+            personal = methods.personal_part(view, evidence, visit)
+            if query.tags:
+                leaders = methods.by_shared(
+                    view, personal.mode, query, wall_time, open_, count
+                ).rows
+            else:
+                leaders = view.shared.leaders[personal.mode]
+            page.explain = lambda row, score: reasons.of_blend(
+                view, personal, evidence, visit, row, score
+            )
+            source = "trending" if personal.mode == NEW else "blend"
+            page.add(source, methods.blend(view, personal, leaders, open_, count))
+            page.top_up(source, personal.mode)
+            return page.answer(profile.newcomer if profile else -1)
+        case "item_cf":
+            if terms := methods.item_terms(view, evidence, visit):
+                page.explain = lambda row, score: reasons.of_item_neighbours(
+                    view, terms, row, score
+                )
+            page.add("item_cf", methods.by_neighbours(view, terms, open_, count))
+        case "user_cf":
+            page.add(
+                "user_cf", methods.by_neighbours(view, methods.user_terms(evidence), open_, count)
+            )
+        case "factors" if evidence.ratings is not None:
+            page.add("factors", methods.by_scores(evidence.ratings, open_, count))
+        case "popular":
+            page.top_up("popular", "popular")
+    page.top_up("trending", "trending")
+    return page.answer()
+
+
+def similar(
+    view: View, query: Query, item_id: str, record: ItemRecord | None, wall_time: float
+) -> Answer:
+    """An item's neighbours by `W`, then the items that share its tags, then what is trending."""
+    open_ = _open_items(view, query, wall_time)
+    page = _Page(view, query, wall_time, open_)
+    row = view.catalogue.rows.get(item_id)
+    if row is not None:
+        open_.put(row, False, mode="clip")
+        if record:
+            neighbours = record.neighbours[open_.take(record.neighbours["row"], mode="clip")]
+            page.add("item_cf", Ranked(neighbours["row"], neighbours["similarity"]))
+        if page.missing:
+            page.add("tags", methods.by_tags(view, row, page.still_open(), page.missing))
+    if not page.source:
+        page.top_up("trending", "trending")
+    return page.answer(record.newcomer if record else -1)
+
+
+def wanted_for_rank(profile: Profile | None) -> list[int]:
+    """The rows whose `ItemRecord` belongs in the evidence for `rank`."""
+    rows: list[int] = (
+        profile.recent["item"][profile.recent["value"] >= 0].tolist() if profile else []
+    )
+    return rows
+
+
+def rank(view: View, item_ids: Sequence[str], evidence: Evidence, wall_time: float) -> Answer:
+    """The given items by the blend. Unknown ones come last, and hidden or expired ones not at all.
+
+    An item outside the user's candidates is scored as for a visit of the user's last items.
+    """
+    item_ids = list(dict.fromkeys(item_ids))
+    rows = view.catalogue.rows_of(item_ids)
+    known = (rows >= 0) & (rows < view.items)
+    unknown = [item_id for item_id, found in zip(item_ids, known, strict=True) if not found]
+    rows = rows[known]
+    rows = rows[view.eligible((), wall_time)[rows]]
+    mode, candidates = methods.personal_part(view, evidence, _NO_ROWS)
+    wider = methods.personal_part(view, evidence, np.array(list(evidence.items), np.int32))
+    personal = np.zeros(view.items + 1, np.float32)
+    for part in (wider.candidates, candidates):
+        personal.put(part["item"], part["scores"][:, min(mode, 1)] * SCORE_STEP, mode="clip")
+    scores = view.shared.blend[mode, rows] + personal[rows]
+    order = np.argsort(-scores, kind="stable")
+    listed: list[float] = scores[order].tolist()
+    return Answer(
+        [view.catalogue.ids[row] for row in rows[order].tolist()] + unknown,
+        listed + [min(listed, default=0.0)] * len(unknown),
+        "trending" if mode == NEW else "blend",
+    )
+
+
+def _visit(view: View, query: Query) -> Rows:
+    """The known items of `query.recent`, newest first."""
+    if not query.recent:
+        return _NO_ROWS
+    rows = view.catalogue.rows_of(dict.fromkeys(reversed(query.recent)))
+    return rows[rows >= 0]
+
+
+def _open_items(view: View, query: Query, wall_time: float) -> Flags:
+    open_ = view.eligible(query.tags, wall_time).copy()
+    if query.exclude:
+        open_[np.minimum(view.catalogue.rows_of(query.exclude), view.items)] = False
+    return open_
+
+
+class _Page:
+    """Gathers a list from one ranking after another, and cuts the requested page from it."""
+
+    def __init__(self, view: View, query: Query, wall_time: float, open_: Flags) -> None:
+        self._view, self._query, self._wall_time, self._open = view, query, wall_time, open_
+        self._served = served_marks(query.cursor) if query.cursor else []
+        self._cap = query.max_per_tag or view.shared.max_per_tag
+        self._ranked = NOTHING
+        self._own = 0  # how many come from the first ranking
+        self.depth = len(self._served) + query.k * (_VARIETY_DEPTH if self._cap else 1)
+        self.source = ""
+        self.explain: Explain | None = None
+
+    @property
+    def missing(self) -> int:
+        return max(self.depth - len(self._ranked.rows), 0)
+
+    def still_open(self) -> Flags:
+        open_ = self._open.copy()
+        open_[self._ranked.rows] = False
+        return open_
+
+    def add(self, source: str, ranked: Ranked) -> None:
+        """Append a ranking. A later one's scores are 0, or below the list's last if that is less."""
+        if not len(ranked.rows):
+            return
+        if not self.source:
+            self.source, self._ranked, self._own = source, ranked, len(ranked.rows)
+            return
+        rows, scores = self._ranked
+        ceiling = scores[-1] if source == self.source else min(scores[-1], 0)
+        self._ranked = Ranked(
+            np.concatenate((rows, ranked.rows)),
+            np.concatenate((scores, np.minimum(ranked.scores, ceiling))),
+        )
+        self._own += len(ranked.rows) if source == self.source else 0
+
+    def top_up(self, source: str, ranking: str | int) -> None:
+        if self.missing:
+            request = self._query, self._wall_time, self.still_open(), self.missing
+            self.add(source, methods.by_shared(self._view, ranking, *request))
+
+    def answer(self, newcomer: int = -1) -> Answer:
+        query, ids = self._query, self._view.catalogue.ids
+        rows, scores = self._ranked
+        own = rows[: self._own]
+        if 0 <= newcomer < self._view.items and self._open[newcomer]:
+            rows, scores = scoring.with_newcomer(rows, scores.astype(np.float32), newcomer)
+        if self._served:
+            served = set(self._served)
+            fresh = np.array([item_mark(ids[row]) not in served for row in rows.tolist()], np.bool_)
+            rows, scores = rows[fresh], scores[fresh]
+        if self._cap:
+            places = self._varied(rows, self._cap)
+            rows, scores = rows[places], scores[places]
+        listed, values = rows[: query.k].tolist(), scores[: query.k].tolist()
+        items = [ids[row] for row in listed]
+        return Answer(
+            items,
+            values,
+            self.source or "trending",
+            next_cursor(self._served, items) if len(items) == query.k else None,
+            [
+                self._reason(row, score, own, newcomer)
+                for row, score in zip(listed, values, strict=True)
+            ]
+            if query.explain
+            else None,
+        )
+
+    def _reason(self, row: int, score: float, own: Rows, newcomer: int) -> Reason:
+        if self.explain and (row in own or row == newcomer):
+            return self.explain(row, score)
+        return Reason({self.source if row in own else "filler": score}, [])
+
+    def _varied(self, rows: Rows, cap: int) -> list[int]:
+        """The places of `rows` that keep within the cap, then the others to keep the list full."""
+        counts: Counter[str] = Counter()
+        within: list[int] = []
+        over: list[int] = []
+        for place, row in enumerate(rows.tolist()):
+            tags = [t for t in self._view.catalogue.tags.get(row, ()) if t not in self._query.tags]
+            if any(counts[tag] >= cap for tag in tags):
+                over.append(place)
+                continue
+            counts.update(tags)
+            within.append(place)
+            if len(within) == self._query.k:
+                break
+        return within + over

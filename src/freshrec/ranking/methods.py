@@ -1,0 +1,148 @@
+"""Each method's own ranking of the items that a request leaves open."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.arrays import Doubles, Flags, Floats, Records, Rows
+from freshrec.ranking import scoring
+from freshrec.ranking.query import Evidence, Query
+from freshrec.ranking.records import ACTIVE, CANDIDATE, HELD, NEW, SCORE_STEP
+from freshrec.ranking.view import View, best
+
+_VISIT_DECAY = 0.8
+_NO_CANDIDATES = np.empty(0, CANDIDATE)
+
+
+class Ranked(NamedTuple):
+    rows: Rows
+    scores: Floats | Doubles
+
+
+NOTHING = Ranked(np.empty(0, np.int32), np.empty(0, np.float32))
+
+
+class Terms(NamedTuple):
+    """The terms of a neighbour sum."""
+
+    items: Rows
+    similarity: Floats
+    held: Records  # HELD: the entry that each term comes from
+
+
+class Personal(NamedTuple):
+    mode: int
+    candidates: Records  # CANDIDATE
+
+
+def personal_part(view: View, evidence: Evidence, visit: Rows) -> Personal:
+    """The user's candidates, joined with those of the items of a visit (newest first)."""
+    profile = evidence.profile
+    parts = [evidence.items[row].candidates for row in visit.tolist() if row in evidence.items]
+    if parts:
+        return Personal(ACTIVE, joined([*parts, profile.candidates] if profile else parts))
+    if profile:
+        return Personal(scoring.mode_of(profile.last_time, view.shared.now), profile.candidates)
+    return Personal(NEW, _NO_CANDIDATES)
+
+
+def joined(parts: list[Records]) -> Records:
+    """One set of candidates from several, in which each later part counts less.
+
+    A personal score is a log of odds, so the odds are averaged; a part that lacks an item gives 1.
+    """
+    weights = _VISIT_DECAY ** np.arange(len(parts))
+    weights = np.repeat(weights / weights.sum(), list(map(len, parts)))
+    candidates: Records = np.concatenate(parts)
+    _, first, which = np.unique(candidates["item"], return_index=True, return_inverse=True)
+    gains = np.expm1(candidates["scores"] * np.float64(SCORE_STEP)) * weights[:, None]
+    candidates = candidates[first]
+    for mode in range(2):
+        odds = np.maximum(1 + np.bincount(which, gains[:, mode], len(first)), 1e-13)
+        candidates["scores"][:, mode] = np.rint(np.log(odds) / SCORE_STEP)
+    return candidates
+
+
+def blend(view: View, personal: Personal, leaders: Rows, open_: Flags, count: int) -> Ranked:
+    """Merge the open candidates with the open leaders."""
+    mode, candidates = personal
+    rows = candidates["item"]
+    kept = open_.take(rows, mode="clip")
+    rows = rows[kept]
+    open_[rows] = False
+    leaders = leaders[open_[leaders]][:count]
+    open_[rows] = True
+    scores = candidates["scores"][:, min(mode, 1)][kept]
+    return Ranked(*scoring.merge(rows, scores, leaders, view.shared.blend[mode], count))
+
+
+def item_terms(view: View, evidence: Evidence, visit: Rows) -> Terms | None:
+    """The neighbours of the user's last items. A visit's items count as seen just now."""
+    held = np.zeros(len(visit), HELD)
+    held["item"], held["time"], held["value"] = visit, view.shared.now, 1
+    if evidence.profile:
+        held = np.concatenate((held, evidence.profile.recent))
+    held = held[np.isin(held["item"], list(evidence.items))]
+    if not len(held):
+        return None
+    lists = [evidence.items[row].neighbours for row in held["item"].tolist()]
+    neighbours: Records = np.concatenate(lists)
+    return Terms(neighbours["row"], neighbours["similarity"], held.repeat(list(map(len, lists))))
+
+
+def user_terms(evidence: Evidence) -> Terms | None:
+    """The last items of the user's neighbours."""
+    if not evidence.neighbours:
+        return None
+    lists = [profile.recent for _, profile in evidence.neighbours]
+    held: Records = np.concatenate(lists)
+    similarity = np.array([weight for weight, _ in evidence.neighbours], np.float32)
+    return Terms(held["item"], similarity.repeat(list(map(len, lists))), held)
+
+
+def by_neighbours(view: View, terms: Terms | None, open_: Flags, count: int) -> Ranked:
+    if terms is None or not len(terms.items):
+        return NOTHING
+    shared, held = view.shared, terms.held
+    rows, scores = scoring.neighbour_sum(
+        terms.items,
+        terms.similarity,
+        held["value"],
+        held["time"],
+        shared.now,
+        shared.interest_half_life,
+    )
+    order = best(np.flatnonzero(open_.take(rows, mode="clip")).astype(np.int32), scores, count)
+    return Ranked(rows[order], scores[order])
+
+
+def by_scores(scores: Floats | Doubles, open_: Flags, count: int) -> Ranked:
+    rows = best(np.flatnonzero(open_[: len(scores)]).astype(np.int32), scores, count)
+    return Ranked(rows, scores[rows])
+
+
+def by_shared(
+    view: View, ranking: str | int, query: Query, wall_time: float, open_: Flags, count: int
+) -> Ranked:
+    """The best open items by one of `View.scores`."""
+    depth = count
+    while True:
+        order = view.order(ranking, query.tags, wall_time, depth)
+        rows = order[open_[order]][:count]
+        if len(rows) == count or len(order) < depth:
+            return Ranked(rows, view.scores(ranking)[rows])
+        depth = 2 * len(order)
+
+
+def by_tags(view: View, row: int, open_: Flags, count: int) -> Ranked:
+    """The items that share the rarest tags with one item, the trending ones first in a tie."""
+    members = [view.catalogue.tagged(tag) for tag in view.catalogue.tags.get(row, ())]
+    if not members:
+        return NOTHING
+    overlap = np.zeros(len(view.catalogue))
+    for rows in members:
+        overlap[rows] += np.log1p(len(overlap) / len(rows))
+    trending = view.shared.trending
+    overlap = overlap[: view.items]
+    scores = overlap + 1e-3 * trending / (1 + trending)
+    return by_scores(scores, open_[:-1] & (overlap > 0), count)

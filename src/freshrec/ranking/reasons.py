@@ -1,0 +1,53 @@
+"""Why an item is in a list."""
+
+import numpy as np
+
+from freshrec.arrays import Rows
+from freshrec.ranking.methods import Personal, Terms
+from freshrec.ranking.query import Evidence, Reason
+from freshrec.ranking.records import NO_SOURCE, SCORE_STEP, SIGNALS
+from freshrec.ranking.view import View
+
+_SOURCES = 3
+
+
+def of_blend(
+    view: View, personal: Personal, evidence: Evidence, visit: Rows, row: int, score: float
+) -> Reason:
+    """The shared part, and the personal part divided by each signal's pull on it."""
+    signals = {"trending": float(view.shared.blend[personal.mode, row])}
+    sources: list[int] = []
+    for candidate in personal.candidates[personal.candidates["item"] == row]:
+        why = int(candidate["why"])
+        *shares, first, second = (why >> 4 * place & 15 for place in range(len(SIGNALS) + 2))
+        part = float(candidate["scores"][personal.mode] * SCORE_STEP)
+        signals["trending"] += 0 if any(shares) else part
+        signals |= {
+            signal: part * share / sum(shares)
+            for signal, share in zip(SIGNALS, shares, strict=True)
+            if share
+        }
+        sources = [
+            source
+            for source in visit.tolist()
+            if source in evidence.items and row in evidence.items[source].candidates["item"]
+        ]
+        if evidence.profile and not sources:
+            trail = evidence.profile.trail.tolist()
+            sources = [trail[place] for place in (first, second) if place != NO_SOURCE]
+    # What is left over comes from the list's rules: a newcomer's place, or topping up.
+    if abs(rest := score - sum(signals.values())) > 1e-3:
+        signals["newcomer" if rest > 0 else "filler"] = rest
+    return Reason(signals, _ids(view, sources))
+
+
+def of_item_neighbours(view: View, terms: Terms, row: int, score: float) -> Reason:
+    mine = terms.items == row
+    held = terms.held[mine]
+    order = np.argsort(-terms.similarity[mine] * held["value"], kind="stable")
+    return Reason({"item_cf": score}, _ids(view, held["item"][order].tolist()))
+
+
+def _ids(view: View, rows: list[int]) -> list[str]:
+    ids = view.catalogue.ids
+    return [ids[row] for row in dict.fromkeys(rows) if 0 <= row < len(ids)][:_SOURCES]

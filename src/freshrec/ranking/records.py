@@ -1,0 +1,117 @@
+"""What is stored privately for one user and for one item. Items are rows of the writer's view."""
+
+import struct
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from freshrec.arrays import Floats, Records, Rows
+
+FORMAT = 1
+"""The version of every private format in this package. The store puts it in its key names."""
+
+ACTIVE, AWAY, NEW = range(3)  # a user's mode; a candidate has a score for the first two
+ACTIVE_SECONDS = 1800.0
+SCORE_STEP = np.float32(1 / 1024)
+
+SIGNALS = ("came_next", "item_neighbours", "dislikes", "user_neighbours", "factors", "tags")
+CANDIDATE = np.dtype(
+    [
+        ("item", "<i4"),
+        ("scores", "<i2", (2,)),  # the personal part in `SCORE_STEP`s, when active and when away
+        ("why", "<u4"),  # four bits for each signal's share, then for each of two trail places
+    ]
+)
+NO_SOURCE = 15
+HELD = np.dtype([("time", "<f8"), ("item", "<i4"), ("value", "<f4")])
+"""One of a user's items. `value` is the rating or else the weight."""
+NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")])  # W and C
+
+_ROW = np.dtype("<i4")
+_FLOAT = np.dtype("<f4")
+_PROFILE_HEAD = struct.Struct("<diHHHH")
+_ITEM_HEAD = struct.Struct("<iH")
+
+
+def _renumbered(records: Records, field: str, new_rows: Rows) -> Records:
+    rows = new_rows.take(records[field], mode="clip")
+    kept: Records = records[rows >= 0]
+    kept[field] = rows[rows >= 0]
+    return kept
+
+
+class Profile(NamedTuple):
+    """A user's personal part."""
+
+    last_time: float
+    newcomer: int  # a new item to try on this user, or -1
+    candidates: Records  # CANDIDATE
+    recent: Records  # HELD: the last `window` items, newest first
+    trail: Rows  # the items of the last events, newest first, which `why` points into
+    vector: Floats  # to multiply with `ItemFactors` of the same generation
+    older: Rows  # the user's items before `recent`
+
+    def pack(self) -> bytes:
+        lengths = map(len, self[2:6])
+        head = _PROFILE_HEAD.pack(self.last_time, self.newcomer, *lengths)
+        return b"".join([head, *map(np.ndarray.tobytes, self[2:])])
+
+    @classmethod
+    def unpack(cls, data: bytes, offset: int = 0) -> Self:
+        last_time, newcomer, *lengths = _PROFILE_HEAD.unpack_from(data, offset)
+        offset += _PROFILE_HEAD.size
+        parts = []
+        for dtype, length in zip(_PROFILE_PARTS, (*lengths, -1), strict=True):
+            parts.append(np.frombuffer(data, dtype, length, offset))
+            offset += length * dtype.itemsize
+        return cls(last_time, newcomer, *parts)
+
+    def renumbered(self, new_rows: Rows) -> Self:
+        """This profile in another view's rows. `new_rows` comes from `View.rows_from`."""
+        older = new_rows.take(self.older, mode="clip")
+        return self._replace(
+            newcomer=int(new_rows[min(self.newcomer, len(new_rows) - 1)]),
+            candidates=_renumbered(self.candidates, "item", new_rows),
+            recent=_renumbered(self.recent, "item", new_rows),
+            trail=new_rows.take(self.trail, mode="clip"),
+            older=older[older >= 0],
+        )
+
+
+_PROFILE_PARTS = (CANDIDATE, HELD, _ROW, _FLOAT, _ROW)
+
+
+class ItemRecord(NamedTuple):
+    """An item's neighbours, and the personal part of a visitor who has seen only this item."""
+
+    newcomer: int
+    candidates: Records  # CANDIDATE
+    neighbours: Records  # NEIGHBOUR, most similar first
+
+    def pack(self) -> bytes:
+        head = _ITEM_HEAD.pack(self.newcomer, len(self.candidates))
+        return head + self.candidates.tobytes() + self.neighbours.tobytes()
+
+    @classmethod
+    def unpack(cls, data: bytes, offset: int = 0) -> Self:
+        newcomer, length = _ITEM_HEAD.unpack_from(data, offset)
+        offset += _ITEM_HEAD.size
+        candidates = np.frombuffer(data, CANDIDATE, length, offset)
+        return cls(
+            newcomer, candidates, np.frombuffer(data, NEIGHBOUR, -1, offset + candidates.nbytes)
+        )
+
+    def renumbered(self, new_rows: Rows) -> Self:
+        return type(self)(
+            int(new_rows[min(self.newcomer, len(new_rows) - 1)]),
+            _renumbered(self.candidates, "item", new_rows),
+            _renumbered(self.neighbours, "row", new_rows),
+        )
+
+
+PAST = np.dtype([*HELD.descr, ("rated", "?")])
+
+
+def unpack_history(data: bytes, offset: int = 0) -> Records:
+    """All of a user's items as PAST records, newest first."""
+    return np.frombuffer(data, PAST, -1, offset)

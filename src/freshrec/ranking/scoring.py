@@ -1,0 +1,51 @@
+"""The sums behind a list. The reader runs them in numpy, and the engine compiles the same text."""
+
+import numpy as np
+
+from freshrec.arrays import Doubles, Floats, Rows
+from freshrec.ranking.records import ACTIVE, ACTIVE_SECONDS, AWAY, SCORE_STEP
+
+NEWCOMER_PLACE = 9
+
+
+def mode_of(last_time: float, now: float) -> int:
+    return ACTIVE if now - last_time < ACTIVE_SECONDS else AWAY
+
+
+def merge(
+    candidates: Rows, personal: np.ndarray, leaders: Rows, shared: Floats, count: int
+) -> tuple[Rows, Floats]:
+    """The best `count` of a user's candidates and the leaders that are not among them.
+
+    score = shared[item] + personal, and a leader's personal part is 0.
+    """
+    rows = np.concatenate((candidates, leaders))
+    scores = shared[rows]
+    scores[: len(candidates)] += personal * SCORE_STEP
+    order = np.argsort(-scores, kind="mergesort")[:count]
+    return rows[order], scores[order]
+
+
+def with_newcomer(rows: Rows, scores: Floats, newcomer: int) -> tuple[Rows, Floats]:
+    """The same list with `newcomer` in tenth place, at that place's score, unless it does better."""
+    if len(rows) <= NEWCOMER_PLACE or (rows[: NEWCOMER_PLACE + 1] == newcomer).any():
+        return rows, scores
+    later = rows[NEWCOMER_PLACE:] != newcomer
+    new_rows, new_scores = rows.copy(), scores.copy()
+    new_rows[NEWCOMER_PLACE] = newcomer
+    room = len(rows) - NEWCOMER_PLACE - 1
+    new_rows[NEWCOMER_PLACE + 1 :] = rows[NEWCOMER_PLACE:][later][:room]
+    new_scores[NEWCOMER_PLACE + 1 :] = scores[NEWCOMER_PLACE:][later][:room]
+    return new_rows, new_scores
+
+
+def neighbour_sum(
+    items: Rows, similarity: Floats, values: Floats, times: Doubles, now: float, half_life: float
+) -> tuple[Rows, Doubles]:
+    """Both neighbour methods: score(j) = Σ over the terms of item j of  W r w(now − t; h).
+
+    Returns the items whose score is positive, in rising order, and their scores.
+    """
+    sums = np.bincount(items, similarity * (values / (1 + np.maximum(now - times, 0) / half_life)))
+    rows = np.flatnonzero(sums > 0).astype(np.int32)
+    return rows, sums[rows].astype(np.float64)
