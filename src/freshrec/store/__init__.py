@@ -1,0 +1,53 @@
+"""What workers publish and readers serve, in Redis or in memory.
+
+    store = open_store(RedisSettings(redis="redis://host"))   # in memory without `redis`
+
+Nothing connects until it is used. A worker writes like this (`Store` and `Lineage` say more):
+
+    lineage = Lineage(store)             # once a process: it names this numbering of items
+    epoch = store.epoch()                # then reach freshly fetched end offsets, then write
+    guard = Guard(epoch, share.lease_until)
+    lineage.publish(guard, view, ...)    # item data first: records refer to it
+    lineage.write(guard, generation, users=publication.users(rows, now), items=...)
+    store.heartbeat(Heartbeat(lineage.id, ...))    # every second, also while catching up
+
+| Error | Meaning | The way on |
+|---|---|---|
+| `StoreOutage` | No answer, or a refusal. Any part may have been written. | Keep the marks; retry. |
+| `LeaseExpired` | The write came too late. | Keep the marks; ask for the share again. |
+| `StoreLost` | Emptied, restarted or failed over. | New `epoch()`, catch up, write everything. |
+
+An idle worker learns of a loss from `Lineage.publish`, which it calls every second or two.
+Readers use `reading.Reading`. `keys` has every key name.
+"""
+
+from freshrec.settings.redis import RedisSettings
+from freshrec.store.formats import Heartbeat, Manifest, Progress, Rejection
+from freshrec.store.keyspace import Guard, LeaseExpired, StoreError, StoreLost, StoreOutage
+from freshrec.store.lineage import Lineage
+from freshrec.store.memory import MemoryKeyspace
+from freshrec.store.writing import Store
+
+__all__ = [
+    "Guard",
+    "Heartbeat",
+    "LeaseExpired",
+    "Lineage",
+    "Manifest",
+    "MemoryKeyspace",
+    "Progress",
+    "Rejection",
+    "Store",
+    "StoreError",
+    "StoreLost",
+    "StoreOutage",
+    "open_store",
+]
+
+
+def open_store(settings: RedisSettings) -> Store:
+    if not settings.redis:
+        return Store(MemoryKeyspace(), settings.name)
+    from freshrec.store.redis import RedisKeyspace  # the client takes a while to import
+
+    return Store(RedisKeyspace(settings), settings.name)

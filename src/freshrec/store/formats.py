@@ -1,0 +1,116 @@
+"""The store's own small records."""
+
+import re
+import struct
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Self
+
+import orjson
+
+LIVE_SECONDS = 10.0
+"""A worker that has been silent for longer counts as gone."""
+
+MAX_REJECTIONS = 200
+MAX_REJECTED_BYTES = 2000
+
+HEADER = struct.Struct("<II")
+"""The lineage and the generation, in front of every profile, history and item record."""
+
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
+
+
+class Progress(NamedTuple):
+    """How far a worker's publishing has come."""
+
+    position: str
+    """`log.encode_position` of a place such that the view being published, and the stored record
+    of every user and item of `owned`, reflect all events before it. `after=` waits for this."""
+
+    partitions: int = 1  # `Share.count`
+    owned: tuple[int, ...] = (0,)  # `Share.owned`
+
+    swept: tuple[int, ...] = ()
+    """Those of `owned` in which every user and item has been written in the current generation,
+    since the partition was last gained. `Lineage.collect` goes by this."""
+
+
+class Manifest(NamedTuple):
+    """What one lineage has in the store. A part's version is the `version` that last wrote it."""
+
+    lineage: int
+    version: int
+    wall_time: float
+    generation: int
+    shared: int
+    pages: list[int]
+    factors: dict[int, int]  # by generation
+    progress: Progress
+
+    def pack(self) -> bytes:
+        fields = self._asdict() | {"progress": self.progress._asdict()}
+        return orjson.dumps(fields, option=orjson.OPT_NON_STR_KEYS)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        fields = orjson.loads(data)
+        fields["factors"] = {int(key): version for key, version in fields["factors"].items()}
+        fields["progress"] = Progress(**fields["progress"])
+        return cls(**fields)
+
+
+def whole(shares: Iterable[tuple[int, Iterable[int]]]) -> bool:
+    """Whether some workers' partitions, each set with its count of all, leave none out."""
+    shares = list(shares)
+    count = max((total for total, _ in shares), default=1)
+    return len({number for total, part in shares if total == count for number in part}) == count
+
+
+class Heartbeat(NamedTuple):
+    """One worker's sign of life."""
+
+    lineage: int
+    wall_time: float
+    health: dict[str, Any]  # any JSON, with "lag" and "events"; `/v1/status` passes it through
+    settings: dict[str, Any]  # `ModelSettings.model_dump(mode="json")`; readers check events by it
+    stopped: bool = False  # the last heartbeat of a clean shutdown
+
+    def is_live(self, wall_time: float) -> bool:
+        return not self.stopped and wall_time - self.wall_time < LIVE_SECONDS
+
+    def pack(self) -> bytes:
+        return orjson.dumps(self._asdict(), option=orjson.OPT_SERIALIZE_NUMPY)
+
+    @classmethod
+    def unpack(cls, data: bytes) -> Self:
+        return cls(**orjson.loads(data))
+
+
+class Rejection(NamedTuple):
+    """A message that was set aside."""
+
+    time: float  # its arrival in the log, so that a replay gives an equal record
+    reason: str
+    detail: str
+    topic: str
+    partition: int
+    offset: int
+    message: bytes | None  # only its start is kept
+
+    def pack(self) -> bytes:
+        text = (self.message or b"")[:MAX_REJECTED_BYTES].decode(errors="backslashreplace")
+        return orjson.dumps(self._asdict() | {"message": text})
+
+
+def mentions(rejection: bytes, user_ids: Iterable[str]) -> bool:
+    """Whether a packed rejection holds one of the ids, as it is or in JSON's escapes."""
+
+    def unescaped(match: re.Match[str]) -> str:
+        try:
+            return str(orjson.loads(f'"{match[0]}"'))
+        except orjson.JSONDecodeError:  # half of a surrogate pair
+            return ""
+
+    fields = orjson.loads(rejection)
+    text = f"{fields['detail']}\n{fields['message']}"
+    text += _ESCAPES.sub(unescaped, text)
+    return any(user_id in text for user_id in user_ids)

@@ -1,0 +1,77 @@
+"""The few things that a store needs of Redis, or of its stand-in in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+Command = Sequence[Any]
+"""A Redis command: its name as text, a key, then arguments. MSET and UNLINK take many keys."""
+
+
+class StoreError(Exception):
+    """The store did not do what was asked. Each message is written for the operator."""
+
+
+class StoreOutage(StoreError):
+    """Redis does not answer now, or refuses. Any part of a write may have been made."""
+
+
+class StoreLost(StoreError):
+    """The store was emptied, restarted or failed over since the guard's epoch."""
+
+
+class LeaseExpired(StoreError):
+    """A write reached the store after the end of its lease, and was not made."""
+
+
+class Guard(NamedTuple):
+    """The conditions of a write. The store checks both in the same step as it writes."""
+
+    epoch: str  # what `Store.epoch` gave before the worker last caught up
+    lease_until: float  # on `time.monotonic()`, or infinity; the store converts it to Redis's clock
+
+
+class Expected(NamedTuple):
+    """A further condition of a write: the value of one field of a hash."""
+
+    key: bytes
+    field: bytes
+    value: bytes
+
+
+class Link(Protocol):
+    """Reads for one event loop. Failures are `StoreOutage`."""
+
+    async def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
+        """The values of string keys, in one round trip."""
+
+    async def call(self, *command: Any) -> Any:
+        """The reply to HVALS, HMGET or LRANGE."""
+
+    async def close(self) -> None: ...
+
+
+class Keyspace(Protocol):
+    """Safe to share between threads. Failures are `StoreOutage`."""
+
+    def epoch(self) -> str:
+        """A text that changes whenever anything written may have been lost."""
+
+    def write(
+        self, guard: Guard, commands: Sequence[Command], expected: Expected | None = None
+    ) -> None:
+        """Run `commands` in order, as one step on each server, if the conditions hold.
+
+        Raises `LeaseExpired`, or `StoreLost` for another epoch or an unexpected value. A write
+        that was given up as an outage never lands after a later one.
+        """
+
+    def call(self, *command: Any) -> Any:
+        """Run one command on one key, without conditions."""
+
+    def scan(self, prefix: bytes) -> Iterator[bytes]:
+        """Every string key that starts with `prefix`, at least once."""
+
+    def link(self) -> Link:
+        """A new way to read, for the running event loop."""
+
+    def close(self) -> None: ...
