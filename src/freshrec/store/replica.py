@@ -1,0 +1,147 @@
+"""A reader's copy of one lineage's item data, which reloads only the parts that changed."""
+
+import asyncio
+from collections.abc import Awaitable
+from typing import Self
+
+import numpy as np
+
+from freshrec.arrays import Rows
+from freshrec.ranking.catalogue import Catalogue
+from freshrec.ranking.view import ItemFactors, Shared, View
+from freshrec.store import keys
+from freshrec.store.formats import Manifest
+from freshrec.store.keyspace import Link, StoreError
+
+PATIENCE_SECONDS = 0.25
+"""How long a request waits for newer item data before it makes do with what is loaded."""
+
+
+class Reload:
+    """One load at a time, which goes on in the background when it takes too long."""
+
+    def __init__(self) -> None:
+        self._task: asyncio.Future[None] | None = None
+        self._patience_ends = 0.0
+
+    @property
+    def running(self) -> bool:
+        return self._task is not None and not self._task.done()
+
+    def start(self, load: Awaitable[None]) -> None:
+        self._task = asyncio.ensure_future(load)
+        self._task.add_done_callback(_overlook_outage)
+        self._patience_ends = asyncio.get_running_loop().time() + PATIENCE_SECONDS
+
+    async def wait(self, *, briefly: bool) -> None:
+        if self._task is None:
+            return
+        if not briefly:
+            await self._task
+        elif (left := self._patience_ends - asyncio.get_running_loop().time()) > 0:
+            await asyncio.wait([self._task], timeout=left)
+
+
+def _overlook_outage(task: asyncio.Future[None]) -> None:
+    """The next request tries again, and reports the outage if it lasts."""
+    if not task.cancelled() and not isinstance(task.exception(), StoreError):
+        task.result()
+
+
+class Replica:
+    def __init__(self, link: Link, key: bytes, manifest: Manifest) -> None:
+        self.manifest = manifest  # the latest that was seen
+        self.catalogue = Catalogue()
+        self.view: View | None = None
+        self.viewed = manifest  # the manifest that `view` goes with
+        self._link = link
+        self._key = key
+        self._lock = asyncio.Lock()
+        self._pages: list[int] = []
+        self._factors: dict[int, tuple[int, ItemFactors]] = {}
+        self._reloads: dict[int, Reload] = {}  # of factors
+        self._rows: dict[int, tuple[int, Rows]] = {}
+
+    @property
+    def has_catalogue(self) -> bool:
+        return len(self._pages) >= len(self.manifest.pages)
+
+    def note(self, manifest: Manifest, lineages: set[int]) -> None:
+        """Take note of a manifest, and let go of what the store has let go of."""
+        if manifest.version > self.manifest.version:  # a failover may bring back an older one
+            self.manifest = manifest
+        for generation in self._reloads.keys() - self.manifest.factors.keys():
+            del self._reloads[generation]
+            self._factors.pop(generation, None)
+        for lineage in self._rows.keys() - lineages:
+            del self._rows[lineage]
+
+    async def load_view(self) -> None:
+        async with self._lock:
+            manifest, shared = self.manifest, self.view.shared if self.view else None
+            if shared is None or manifest.shared != self.viewed.shared:
+                # Scores must not run ahead of the catalogue, so they come with their manifest.
+                packed, scores = await self._read(keys.MANIFEST, keys.SHARED)
+                if packed is None or scores is None:
+                    return
+                manifest, shared = Manifest.unpack(packed), Shared.unpack(scores)
+            changed = manifest.pages != self._pages
+            if not await self._load_pages(manifest):
+                return
+            if changed or not self.view or shared is not self.view.shared:
+                self.view = View(self.catalogue, shared)
+            self.viewed = manifest
+
+    async def load_catalogue(self) -> None:
+        async with self._lock:
+            await self._load_pages(self.manifest)
+
+    async def factors(self, generation: int) -> ItemFactors | None:
+        """That generation's item factors, unless the store no longer has them."""
+        version = self.manifest.factors.get(generation)
+        if version is None:
+            return None
+        loaded = self._factors.get(generation)
+        if loaded is None or loaded[0] != version:
+            reload = self._reloads.setdefault(generation, Reload())
+            if not reload.running:
+                reload.start(self._load_factors(generation, version))
+            await reload.wait(briefly=loaded is not None)
+            loaded = self._factors.get(generation)
+        return loaded[1] if loaded else None
+
+    def rows_from(self, other: Self) -> Rows:
+        """As `View.rows_from`. Rows never change, so only those still missing are looked up."""
+        size, rows = self._rows.get(other.manifest.lineage, (0, np.full(1, -1, np.int32)))
+        ids = other.catalogue.ids
+        if size != len(self.catalogue) or len(rows) <= len(ids):
+            rows = np.pad(rows, (0, len(ids) + 1 - len(rows)), constant_values=-1)
+            missing = np.flatnonzero(rows[:-1] < 0)
+            rows[missing] = self.catalogue.rows_of(map(ids.__getitem__, missing.tolist()))
+            self._rows[other.manifest.lineage] = len(self.catalogue), rows
+        return rows
+
+    async def _load_pages(self, manifest: Manifest) -> bool:
+        """False if the store has lost them."""
+        numbers = [
+            number
+            for number, version in enumerate(manifest.pages)
+            if number >= len(self._pages) or version > self._pages[number]
+        ]
+        pages = await self._read(*map(keys.page_field, numbers)) if numbers else []
+        for number, page in zip(numbers, pages, strict=True):
+            if page is None:
+                return False
+            self.catalogue.load_page(number, page)
+            self._pages[number : number + 1] = [manifest.pages[number]]
+            await asyncio.sleep(0)  # a page takes a millisecond or two
+        return True
+
+    async def _load_factors(self, generation: int, version: int) -> None:
+        (packed,) = await self._read(keys.factors_field(generation))
+        if packed is not None:
+            self._factors[generation] = version, ItemFactors.unpack(packed)
+
+    async def _read(self, *fields: bytes) -> list[bytes | None]:
+        values: list[bytes | None] = await self._link.call("HMGET", self._key, *fields)
+        return values
