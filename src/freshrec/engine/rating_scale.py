@@ -35,10 +35,16 @@ def create() -> Records:
 
 
 @inlined
+def held(scale: Any, rating: float) -> float:
+    """`rating`, held to the range seen."""
+    return float(min(max(rating, scale["low"]), scale["high"]))
+
+
+@inlined
 def standard(scale: Any, rating: float) -> np.float32:
     """`rating`, held to the range seen, in spreads from the mean."""
-    held = min(max(rating, scale["low"]), scale["high"])
-    return np.float32((held - scale["mean"]) / scale["spread"] if scale["spread"] else 0.0)
+    deviation = held(scale, rating) - scale["mean"]
+    return np.float32(deviation / scale["spread"] if scale["spread"] else 0.0)
 
 
 @inlined
