@@ -51,7 +51,9 @@ def encode(
         named = {field: documents[row].get(field) for field in ("user", "item", "ts", "id")}
         documents[row] = _operation(op) | {k: v for k, v in named.items() if v not in ("", None)}
         keys[row] = keys[row] or batch.items[row].encode()
-    return list(zip(keys, map(orjson.dumps, documents), strict=True))
+    # orjson leaves kilobytes of spare room behind each result, which a copy gives back.
+    values = [b"%b" % orjson.dumps(document) for document in documents]
+    return list(zip(keys, values, strict=True))
 
 
 def _built_in_types(batch: Batch) -> Sequence[str | None]:

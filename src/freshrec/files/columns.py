@@ -1,0 +1,158 @@
+"""Decide which column holds which field."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from freshrec.events import fields
+from freshrec.files.options import FileError
+from freshrec.settings.events import plain_name
+
+Columns = dict[str, list[int]]
+"""For each field, the numbers from 0 of the columns that hold it, the preferred one first."""
+
+_TIME_NAME = re.compile(r"(?i:date|time|stamp|[_ ]at$|[_ ]on$|_ts$)|[a-z]At$")
+
+
+@dataclass(frozen=True)
+class Role:
+    """What a file is read as."""
+
+    flag: str
+    fields: tuple[str, ...]
+    needed: tuple[str, ...]
+    unnamed: tuple[str, ...]  # the columns of a file without a header
+    stand_ins: Mapping[str, tuple[str, ...]]  # names that serve where no usual spelling does
+
+
+EVENTS = Role(
+    "--columns",
+    fields=("user", "item", "rating", "ts", "type", "id", "op"),
+    needed=("user", "item"),
+    unnamed=("user", "item", "rating", "ts"),
+    stand_ins={"user": ("sessionid", "session"), "ts": ("createdat",)},
+)
+CATALOGUE = Role(
+    "--item-columns",
+    fields=("item", "title", "tags", "hidden", "expires_at", "created_at"),
+    needed=("item",),
+    unnamed=("item", "title", "tags"),
+    stand_ins={
+        "item": ("id",),
+        "title": ("productname", "itemname", "movietitle", "booktitle", "description"),
+        "tags": ("tag", "labels", "keywords", "class"),
+        "created_at": ("creationtimestamp",),
+    },
+)
+
+
+def bare(name: str) -> str:
+    """A header without a type or unit after it, as in `rating:float` or `Time (UTC)`."""
+    return re.sub(r"(?<=\w)\s*(:\w+|\(.*\)|\[.*\])$", "", name.strip())
+
+
+def find(names: Sequence[str], wanted: str) -> int | None:
+    """The column that the user means by a name, however it is cased, or by a number from 1."""
+    if wanted in names:
+        return names.index(wanted)
+    for column, name in enumerate(names):
+        if plain_name(wanted) and plain_name(wanted) in (plain_name(name), plain_name(bare(name))):
+            return column
+    return int(wanted) - 1 if wanted.isdecimal() and 0 < int(wanted) <= len(names) else None
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:30])
+    return shown + (", ..." if len(names) > 30 else "")
+
+
+class Chooser:
+    """A role, and what the user's flag says about it."""
+
+    def __init__(self, role: Role, flag_value: str | None) -> None:
+        self.role = role
+        self.chosen: dict[str, str] = {}  # an empty name leaves the field out
+        for position, part in enumerate(flag_value.split(",") if flag_value else (), start=1):
+            key, equals, name = (text.strip() for text in part.partition("="))
+            if not equals and key in ("", "-", "_"):
+                continue
+            field = (fields.field_of(key) or ("",))[0]
+            if field not in role.fields or field in self.chosen:
+                raise FileError(
+                    f"{role.flag} takes FIELD=COLUMN pairs, each field once, from "
+                    f"{', '.join(role.fields)}; not {part.strip()!r}"
+                )
+            self.chosen[field] = name if equals else str(position)
+
+    def known_names(self, names: Sequence[str]) -> int:
+        """How many fields a row would name if it were the header."""
+        named = [name for name in self.chosen.values() if name and not name.isdecimal()]
+        spelled = [field for field in self.role.fields if self._spelling(names, field)]
+        return len(spelled) + sum(find(names, name) is not None for name in named)
+
+    def by_name(self, names: Sequence[str], *, as_messages: bool = False) -> Columns:
+        """The mapping of named columns. In messages, every spelling of a field counts."""
+        columns = self._as_chosen(names)
+        free = ["" if [column] in columns.values() else name for column, name in enumerate(names)]
+        for field in self.role.fields:
+            if field not in self.chosen and (found := self._spelling(free, field)):
+                columns[field] = found
+        if "ts" in self.role.fields and "ts" not in columns | self.chosen:
+            timely = [column for column, name in enumerate(free) if _TIME_NAME.search(name)]
+            taken = {column for found in columns.values() for column in found}
+            if timely := [column for column in timely if column not in taken]:
+                self._only_one(names, "ts", timely)
+                columns["ts"] = timely
+        if not as_messages:
+            columns.pop("op", None)
+            for field in ("user", "item", "rating"):
+                found = columns.get(field, [])
+                self._only_one(names, field, [c for c in found if "name" not in names[c].lower()])
+        return columns if "op" in columns else self._complete(names, columns)
+
+    def by_position(self, names: Sequence[str], unnamed: Sequence[str]) -> Columns:
+        """The mapping of a file without a header, whose columns are usually `unnamed`."""
+        columns = self._as_chosen(names)
+        for column, field in enumerate(unnamed[: len(names)]):
+            if field not in self.chosen and [column] not in columns.values():
+                columns[field] = [column]
+        return self._complete(names, columns)
+
+    def _spelling(self, names: Sequence[str], field: str) -> list[int]:
+        spelled = [(fields.field_of(bare(name)), column) for column, name in enumerate(names)]
+        usual = sorted((found, column) for found, column in spelled if found and found[0] == field)
+        return [column for _, column in usual] or [
+            column
+            for stand_in in self.role.stand_ins.get(field, ())
+            for column, name in enumerate(names)
+            if plain_name(bare(name)) == stand_in
+        ]
+
+    def _as_chosen(self, names: Sequence[str]) -> Columns:
+        columns = {}
+        for field, name in self.chosen.items():
+            if name:
+                if (column := find(names, name)) is None:
+                    raise FileError(
+                        f"{self.role.flag} names {name!r}, but the columns are {listed(names)}"
+                    )
+                columns[field] = [column]
+        return columns
+
+    def _only_one(self, names: Sequence[str], field: str, found: Sequence[int]) -> None:
+        if len(found) > 1:
+            rivals = [names[column] for column in found]
+            choice = rivals[0] if rivals[0] != rivals[1] else found[0] + 1
+            raise FileError(
+                f"the columns are ambiguous: each of {listed(rivals)} could be the {field}; "
+                f"choose with {self.role.flag} '{field}={choice}'"
+            )
+
+    def _complete(self, names: Sequence[str], columns: Columns) -> Columns:
+        if missing := [field for field in self.role.needed if field not in columns]:
+            raise FileError(
+                f"cannot tell which column is the {' and which the '.join(missing)} among "
+                f"{listed(names)}; say so with {self.role.flag} "
+                + ",".join(f"{field}=COLUMN" for field in missing)
+            )
+        return {field: columns[field] for field in self.role.fields if field in columns}

@@ -1,0 +1,42 @@
+"""The scratch DuckDB database in which files are checked and sorted."""
+
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from freshrec.files.options import FileError
+
+Database = duckdb.DuckDBPyConnection
+
+MEMORY_LIMIT = "1GB"
+_THREADS = 4  # each needs a share of the memory
+
+
+def connect(scratch: Path, timezone: str) -> Database:
+    """A database that spills to `scratch` and never loads an extension."""
+    database = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "memory_limit": MEMORY_LIMIT,
+            "temp_directory": str(scratch / "spill"),
+        }
+    )
+    database.execute("SET enable_progress_bar = false; SET Calendar = 'gregorian'")
+    database.execute(f"SET threads = least({_THREADS}, current_setting('threads'))")
+    try:
+        database.execute(f"SET TimeZone = {literal(timezone)}")
+    except duckdb.Error:
+        raise FileError(f"--timezone {timezone!r} is not a zone such as Europe/Paris") from None
+    return database
+
+
+def literal(text: str) -> str:
+    """`text` as an SQL string. Nothing that a user wrote enters a query any other way."""
+    escaped = text.encode(errors="replace").decode().replace("'", "''")
+    return "('" + escaped.replace("\0", "' || chr(0) || '") + "')"
+
+
+def one_row(database: Database, query: str) -> tuple[Any, ...]:
+    return database.execute(query).fetchall()[0]

@@ -1,0 +1,42 @@
+"""What the user can say about their files, and the error that asks them to."""
+
+from dataclasses import dataclass
+
+
+class FileError(Exception):
+    """A file or an option that cannot be used. The message names the cause and the way on."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """Each field holds, as typed, the flag of the same name, which error messages refer to."""
+
+    columns: str | None = None
+    """Which column holds which field, by name or number: `user=buyer,item=3,rating=`."""
+
+    item_columns: str | None = None
+    """The same for the catalogue: `item=code,title=label`."""
+
+    where: str | None = None
+    """Keep only the rows that match: `Quantity > 0 and Country = 'France'`."""
+
+    timezone: str = "UTC"
+    """The zone of times that name none, such as `Europe/Paris`."""
+
+    until: str | float | None = None
+    """Keep only the events before this time, in ISO 8601 or Unix time."""
+
+    date_order: str | None = None
+    """How to read 01/02/03: `dmy`, `mdy` or `ymd`. Needed only where the file leaves it open."""
+
+    decimal: str | None = None
+    """The decimal mark, `.` or `,`. Needed only where the file leaves it open, as in 1,234."""
+
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode, such as `cp1252`."""
+
+    def __post_init__(self) -> None:
+        if self.date_order not in (None, "dmy", "mdy", "ymd"):
+            raise FileError("--date-order must be dmy, mdy or ymd")
+        if self.decimal not in (None, ".", ","):
+            raise FileError("--decimal must be . or ,")

@@ -1,0 +1,72 @@
+"""The table `rows`, which holds every file's checked rows, and `ordered`, which is handed out."""
+
+from freshrec.events.fields import FILE_ID_PREFIX
+from freshrec.files.database import Database, one_row
+
+_UNTIMED_STEP = 0.001
+_UNTIMED_SPAN = 3_600.0
+
+
+def create_rows(database: Database) -> None:
+    database.execute(
+        """CREATE TABLE rows (
+            file INTEGER, line BIGINT, in_catalogue BOOLEAN DEFAULT false,
+            user_id VARCHAR, item_id VARCHAR, rating DOUBLE, seconds DOUBLE, kind VARCHAR,
+            digest UBIGINT, has_id BOOLEAN,  -- of the content; whether that is the row's own id
+            document VARCHAR,  -- the JSON of an operation
+            fault VARCHAR  -- for a rejected row: the reason, a space, and the detail
+        )"""
+    )
+
+
+def fill_times(database: Database, file: int, end: float, notes: list[str]) -> None:
+    """Give a time to each good row of an event file that has none, keeping its place."""
+    good = f"file = {file} AND fault IS NULL"
+    first, missing, events, last_line = one_row(
+        database,
+        f"""SELECT min(seconds), count(*) - count(seconds),
+            count(*) FILTER (seconds IS NULL AND document IS NULL), max(line)
+        FROM rows WHERE {good}""",
+    )
+    if not missing:
+        return
+    if first is None:
+        # So close together that no row's popularity has decayed much more than another's.
+        step = min(_UNTIMED_STEP, _UNTIMED_SPAN / last_line)
+        database.execute(
+            f"UPDATE rows SET seconds = $end - ({last_line} - line) * $step WHERE {good}",
+            {"end": end, "step": step},
+        )
+        notes.append("there are no times, so the order of the file is used")
+        return
+    database.execute(
+        f"""UPDATE rows SET seconds = coalesce(latest, $first) FROM (
+            SELECT line AS place, max(seconds) OVER (ORDER BY line ROWS UNBOUNDED PRECEDING)
+                AS latest FROM rows WHERE {good} QUALIFY seconds IS NULL
+        ) WHERE {good} AND line = place""",
+        {"first": first},
+    )
+    if events:
+        notes.append(f"{events:,} rows have no time and were placed after the rows above them")
+
+
+def sort(database: Database, now: float) -> None:
+    """Make `ordered`: the catalogue, then events by time, file and line."""
+    # The engine's key covers the user and the item, so the digest leaves them out.
+    database.execute(
+        f"""CREATE TABLE ordered AS
+        SELECT coalesce(user_id, '') AS user_id, coalesce(item_id, '') AS item_id,
+            coalesce(rating, 'NaN') AS rating, coalesce(kind, '') AS kind,
+            least(coalesce(seconds, 0), $now) AS time, coalesce(document, '') AS document,
+            CASE WHEN document IS NULL THEN '{FILE_ID_PREFIX}' || lower(hex(digest)) || '-' ||
+                CASE WHEN has_id THEN 1 ELSE row_number()
+                    OVER (PARTITION BY file, digest, user_id, item_id ORDER BY line) END
+            ELSE '' END AS id, in_catalogue
+        FROM rows WHERE fault IS NULL ORDER BY seconds NULLS FIRST, file, line""",
+        {"now": now},
+    )
+    database.execute(
+        """CREATE TABLE rejected AS SELECT file, line, split_part(fault, ' ', 1) AS reason,
+            fault[length(reason) + 2:] AS detail FROM rows WHERE fault NOT NULL ORDER BY file, line;
+        DROP TABLE rows"""
+    )

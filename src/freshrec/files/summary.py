@@ -1,0 +1,85 @@
+"""What was read, in a form to print."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+
+class BadRow(NamedTuple):
+    path: str
+    line: int  # from 1; in Parquet and in a JSON array, the number of the row
+    reason: str  # one of `fields.REASONS`
+    detail: str
+
+    def __str__(self) -> str:
+        return f"{self.path} line {self.line}: {self.detail} ({self.reason})"
+
+
+@dataclass
+class FileReport:
+    path: str
+    format: str = ""
+    mapping: dict[str, str] = field(default_factory=dict)  # field: column
+    ignored: list[str] = field(default_factory=list)
+    filtered: int = 0  # rows left out by --where
+    notes: list[str] = field(default_factory=list)
+
+    def lines(self) -> list[str]:
+        mapping = ", ".join(f"{name} = {column}" for name, column in self.mapping.items())
+        lines = [f"{self.path}: {self.format}", f"  columns: {mapping}"]
+        if self.ignored:
+            more = ", ..." if len(self.ignored) > 12 else ""
+            lines.append(f"  not used: {', '.join(self.ignored[:12])}{more}")
+        if self.filtered:
+            lines.append(f"  left out by --where: {self.filtered:,}")
+        return lines + [f"  note: {note}" for note in self.notes]
+
+
+@dataclass(frozen=True)
+class Summary:
+    """`str` gives plain text, which holds the user's own and so must not be read as markup."""
+
+    files: list[FileReport]
+    events: int  # interactions
+    ratings: int  # interactions with a rating
+    users: int
+    items: int
+    first_time: float | None
+    last_time: float | None
+    operations: int  # `op` events in event files
+    catalogue: int  # rows of the catalogue
+    after_until: int
+    rejected_by_reason: dict[str, int]
+    examples: list[BadRow]  # the first few rejected rows
+
+    @property
+    def rejected(self) -> int:
+        return sum(self.rejected_by_reason.values())
+
+    def __str__(self) -> str:
+        lines = [line for report in self.files for line in report.lines()]
+        lines.append(
+            f"{self.events:,} events ({self.ratings:,} rated), {self.users:,} users, "
+            f"{self.items:,} items, {self.rejected:,} rejected rows"
+        )
+        if self.first_time is not None and self.last_time is not None:
+            lines.append(f"from {_utc(self.first_time)} to {_utc(self.last_time)} UTC")
+        counts = {
+            "catalogue rows": self.catalogue,
+            "operations": self.operations,
+            "left out by --until": self.after_until,
+        } | {f"rejected as {reason}": count for reason, count in self.rejected_by_reason.items()}
+        lines += [f"{what}: {count:,}" for what, count in counts.items() if count]
+        lines += [f"  {row}" for row in self.examples]
+        if self.rejected > len(self.examples):
+            lines.append(f"  and {self.rejected - len(self.examples):,} more")
+        return "\n".join(map(_printable, lines))
+
+
+def _utc(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def _printable(line: str) -> str:
+    """`line` without the control characters by which a file could steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in line)
