@@ -1,0 +1,22 @@
+"""Settings of the command line itself."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from freshrec.settings.fields import SettingsGroup
+
+_AnyCase = BeforeValidator(lambda text: text.lower() if isinstance(text, str) else text)
+
+
+class LoggingSettings(SettingsGroup):
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
+    """The least severe messages that are logged."""
+
+    log_format: Annotated[Literal["auto", "json", "text"], _AnyCase] = "auto"
+    """JSON lines or readable text. `auto` is text on a terminal and JSON elsewhere."""
+
+
+class ClientSettings(SettingsGroup):
+    url: str | None = Field(None, pattern=r"^https?://[^@?#\s]+$")
+    """The reader that commands talk to. By default the one on this machine's `port`."""
