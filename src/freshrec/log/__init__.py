@@ -11,7 +11,8 @@ A worker reads like this:
 
     log.create()
     feed = log.read(snapshot.position, identity=snapshot.identity)
-    group = log.join(name, feed.position)
+    position = feed.position
+    group = log.join(name, position)
     while True:
         for chunk in feed.poll(0.1):
             learn(chunk.values, chunk.arrivals)

@@ -1,9 +1,9 @@
 """What both logs do. Every timeout is in seconds."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from freshrec.log.errors import MessageTooLarge
 from freshrec.log.position import Partition, Position
 
 MAX_MESSAGE_BYTES = 1_000_000  # key and value together; just under a default broker's limit
@@ -22,19 +22,20 @@ class Chunk(NamedTuple):
     """
 
     partition: Partition
-    values: list[bytes | None]
+    values: list[bytes | None]  # None for a null value, or a record that cannot be unpacked
     offsets: list[int]  # rising, with gaps where transactions were
     arrivals: list[float]  # Unix seconds: the log's timestamp, but never later than now
     next_offset: int  # where to resume once these messages are learned
     end_offset: int  # the partition's end as last heard; its backlog is end_offset - next_offset
 
 
-class Share(NamedTuple):
+@dataclass(frozen=True)
+class Share:
     """What one worker may publish: ids whose hash, modulo `count`, is in `owned`.
 
-    No other worker of the group is given these partitions before `lease_until`, so a write that
-    lands by then is safe. When `epoch` differs from the one last seen, another worker may have
-    published them meanwhile: reach `Feed.fetch_ends()` before writing.
+    No other worker of the group has these partitions in its share before `lease_until`, so a
+    write that lands by then is safe. When `epoch` differs from the one last seen, another worker
+    may have published them meanwhile: reach `Feed.fetch_ends()` before writing.
     """
 
     owned: frozenset[int]
@@ -84,7 +85,10 @@ class Membership(Protocol):
     """A worker's place in the group that shares out publishing. Only `close` ever blocks."""
 
     def share(self) -> Share:
-        """The share as it is now. Ask again before each write."""
+        """The share as it is now. Ask again before each write.
+
+        Raises `LogError` if the brokers refuse us as a member.
+        """
 
     def commit(self, position: Mapping[Partition, int]) -> None:
         """Note how far the worker has learned, for lag tools. It is never read back."""
@@ -121,9 +125,10 @@ class Log(Protocol):
     ) -> Feed:
         """Read our own topic and the `sources` from `position`, which was saved with `identity`.
 
-        A partition without a position starts at its oldest message or, in a source topic, at the
-        first one stamped `start_time` (Unix seconds) or later. Raises `LogLost` if the log no
-        longer continues from `position`.
+        A partition without a position starts at its oldest message, or at the first one stamped
+        `start_time` (Unix seconds, in the past) or later. With `sources`, `start_time` is for them
+        alone, since our own topic then holds the backfill. Raises `LogLost` if the log no longer
+        continues from `position`.
         """
 
     def join(self, name: str, position: Mapping[Partition, int]) -> Membership:
@@ -131,14 +136,3 @@ class Log(Protocol):
 
     def close(self) -> None:
         """Release connections and files. Close feeds and memberships first."""
-
-
-def encoded(messages: Iterable[Message]) -> list[tuple[bytes, bytes]]:
-    """`messages` with their keys as bytes, each checked against `MAX_MESSAGE_BYTES`."""
-    pairs = [(key.encode(), value) for key, value in messages]
-    longest = max((len(key) + len(value) for key, value in pairs), default=0)
-    if longest > MAX_MESSAGE_BYTES:
-        raise MessageTooLarge(
-            f"a message has {longest:,} bytes, and the limit is {MAX_MESSAGE_BYTES:,}"
-        )
-    return pairs

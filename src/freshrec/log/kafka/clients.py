@@ -1,0 +1,108 @@
+"""Opens kafka-python's clients from our settings, and turns their errors into ours."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+
+from freshrec.log.errors import LogError, LogOutage
+from freshrec.settings.kafka import KafkaSettings
+
+
+class Clients:
+    """Opening a client connects, and waits for at most the `kafka_timeout` setting."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        if settings.kafka is None:
+            raise LogError("Give the brokers' address in the kafka setting.")
+        self.settings = settings
+        self.timeout_ms = round(settings.kafka_timeout * 1000)
+        self._shared: dict[str, Any] = {
+            "bootstrap_servers": settings.kafka.split(","),
+            "client_id": "freshrec",
+            "bootstrap_timeout_ms": self.timeout_ms,
+            "request_timeout_ms": self.timeout_ms,
+            "connections_max_idle_ms": max(540_000, 2 * self.timeout_ms),
+            "reconnect_backoff_max_ms": 1000,
+            "security_protocol": "SSL" if settings.uses_tls else "PLAINTEXT",
+            "ssl_context": _tls(settings) if settings.uses_tls else None,
+        }
+        if settings.kafka_password is not None:
+            self._shared |= {
+                "security_protocol": f"SASL_{self._shared['security_protocol']}",
+                "sasl_mechanism": settings.kafka_sasl,
+                "sasl_plain_username": settings.kafka_username,
+                "sasl_plain_password": settings.kafka_password.get_secret_value(),
+            }
+
+    def admin(self) -> KafkaAdminClient:
+        return self._open(KafkaAdminClient)
+
+    def producer(self, **options: object) -> KafkaProducer:
+        return self._open(
+            KafkaProducer, metrics_enabled=False, allow_auto_create_topics=False, **options
+        )
+
+    def consumer(self, **options: object) -> KafkaConsumer:
+        return self._open(
+            KafkaConsumer,
+            metrics_enabled=False,
+            allow_auto_create_topics=False,
+            enable_auto_commit=False,
+            auto_offset_reset="none",
+            isolation_level="read_committed",
+            **options,
+        )
+
+    @contextmanager
+    def explained(self, doing: str) -> Iterator[None]:
+        """Turns a client's error into a `LogOutage` if waiting may help, or else a `LogError`."""
+        try:
+            yield
+        except errors.KafkaError as error:
+            cause = f"Cannot {doing} at {self.settings.kafka}: {str(error) or repr(error)}."
+            if isinstance(error, errors.SaslAuthenticationFailedError):
+                advice = "Check kafka_username, kafka_password and kafka_sasl."
+                raise LogError(f"{cause} {advice}") from error
+            if isinstance(error, errors.AuthorizationError):
+                raise LogError(f"{cause} Grant the access that docs/kafka.md lists.") from error
+            if isinstance(error, errors.RetriableError | errors.IllegalStateError):
+                advice = "Check that Kafka is running, its address, and the TLS and SASL settings."
+                raise LogOutage(f"{cause} {advice}") from error
+            raise LogError(cause) from error
+
+    def _open(self, kind: Any, **options: object) -> Any:
+        # A client that fails to connect would leave its I/O thread running, out of our reach.
+        networks = []
+
+        def network(**config: object) -> object:
+            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            return networks[-1]
+
+        try:
+            with self.explained("reach Kafka"):
+                return kind(**self._shared | options, kafka_client=network)
+        except BaseException:
+            for opened in networks:
+                opened.close()
+            raise
+
+
+def _tls(settings: KafkaSettings) -> ssl.SSLContext:
+    password = settings.kafka_key_password
+    try:
+        context = ssl.create_default_context(cafile=settings.kafka_ca_file)
+        if settings.kafka_cert_file:
+            context.load_cert_chain(
+                settings.kafka_cert_file,
+                settings.kafka_key_file,
+                password.get_secret_value() if password else "",
+            )
+    except OSError as error:
+        raise LogError(
+            f"Cannot load the certificate files for Kafka: {error}. They must be PEM, and an "
+            "encrypted key needs kafka_key_password."
+        ) from error
+    return context

@@ -1,0 +1,255 @@
+"""Reads our topic and the source topics, and watches that they stay the ones we started on."""
+
+import logging
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
+
+from kafka import errors
+
+from freshrec.log.checks import check_identity, check_offset, check_start_time, lost
+from freshrec.log.errors import LogError, LogOutage
+from freshrec.log.interface import Chunk, Identity
+from freshrec.log.kafka.clients import Clients
+from freshrec.log.kafka.records import Columns, Records, Undecodable
+from freshrec.log.kafka.topics import Survey, first_offsets, offsets_at, survey
+from freshrec.log.position import Partition, Position
+
+_SURVEY_SECONDS = 1.0
+_WAIT_SECONDS = 0.1  # the longest wait inside the client, which does not return for a marker
+
+logger = logging.getLogger(__name__)
+
+
+class KafkaFeed:
+    """A `Feed`. A background thread surveys the topics, so `poll` does not wait on an outage."""
+
+    def __init__(
+        self,
+        clients: Clients,
+        position: Mapping[Partition, int],
+        identity: Mapping[str, str],
+        sources: Sequence[str],
+        start_time: float | None,
+    ) -> None:
+        check_start_time(start_time)
+        self._clients = clients
+        self._own_topic = clients.settings.topic
+        self._topics = list(dict.fromkeys([self._own_topic, *sources]))
+        self._admin = clients.admin()
+        try:
+            self._identity, self._ends = self._survey()
+            check_identity(self._own_topic, identity, self._identity)
+            for topic in self._topics:
+                if topic not in self._identity:
+                    if topic in identity:
+                        raise _deleted(topic)
+                    raise LogError(f"Kafka at {clients.settings.kafka} has no topic {topic}.")
+            self._position = self._start(position, sources or [self._own_topic], start_time)
+            self._records: Records | None = Records(clients, self._position)
+        except BaseException:
+            self._admin.close()
+            raise
+        self._paused: set[Partition] = set()
+        self._marks: Position = {}  # high-water marks as they were before the running survey
+        self._blocked: set[Partition] = set()  # those with an open transaction
+        self._surveyor = ThreadPoolExecutor(1, "freshrec-survey")
+        self._surveying: Future[Survey] | None = None
+        self._surveyed_at = time.monotonic()
+        self._unlisted_since: float | None = None
+
+    @property
+    def identity(self) -> Identity:
+        return dict(self._identity)
+
+    @property
+    def position(self) -> Position:
+        return dict(self._position)
+
+    @property
+    def ends(self) -> Position:
+        return dict(self._ends)
+
+    def poll(self, timeout: float) -> list[Chunk]:
+        deadline = time.monotonic() + timeout
+        while True:
+            wait = min(max(deadline - time.monotonic(), 0), _WAIT_SECONDS)
+            try:
+                self._watch()
+                with self._clients.explained("read the log"):
+                    chunks = self._chunks(wait)
+            except LogOutage as error:
+                logger.debug("%s", error)
+                chunks = []
+                time.sleep(wait)
+            if chunks or time.monotonic() >= deadline:
+                return chunks
+
+    def fetch_ends(self, timeout: float = 5.0) -> Position:
+        answer = self._begin_survey()
+        self._surveying = None
+        try:
+            found = answer.result(timeout)
+        except TimeoutError:
+            answer.cancel()
+            raise LogOutage(
+                f"Kafka at {self._clients.settings.kafka} did not answer within {timeout:g} s."
+            ) from None
+        self._adopt(found)
+        return found.ends
+
+    def pause(self, partitions: Iterable[Partition]) -> None:
+        self._paused.update(self._position.keys() & partitions)
+
+    def resume(self, partitions: Iterable[Partition]) -> None:
+        self._paused.difference_update(partitions)
+
+    def close(self) -> None:
+        self._surveyor.shutdown(wait=False, cancel_futures=True)
+        self._disconnect()
+        self._admin.close()
+
+    def _start(
+        self, saved: Mapping[Partition, int], timed: Sequence[str], start_time: float | None
+    ) -> Position:
+        with self._clients.explained("find where to start"):
+            first = first_offsets(self._admin, self._ends)
+            start = dict(first)
+            if start_time is not None:
+                new = [each for each in first if each not in saved and each[0] in timed]
+                start |= {partition: self._ends[partition] for partition in new}
+                start |= offsets_at(self._admin, new, start_time)
+        for partition in first.keys() & saved.keys():
+            check_offset(partition, saved[partition], first[partition], self._ends[partition])
+            start[partition] = saved[partition]
+        return start
+
+    def _chunks(self, wait: float) -> list[Chunk]:
+        # After any failure the consumer is replaced, and the new one starts at our own position.
+        records = self._records = self._records or Records(self._clients, self._position)
+        try:
+            polled = records.poll(wait, self._paused)
+            chunks = [
+                chunk
+                for partition in self._position
+                if partition not in self._paused
+                and (chunk := self._chunk(records, partition, polled.get(partition)))
+            ]
+        except Undecodable as error:
+            logger.warning("Reading again what could not be unpacked: %s", error)
+            self._disconnect()
+            chunks = self._pass_undecodable()
+        except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
+            self._disconnect()
+            self._diagnose(error)
+            return []
+        except BaseException:
+            self._disconnect()
+            raise
+        for chunk in chunks:
+            self._position[chunk.partition] = chunk.next_offset
+        return chunks
+
+    def _chunk(self, records: Records, partition: Partition, read: Columns | None) -> Chunk | None:
+        reached = read.offsets[-1] + 1 if read else self._position[partition]
+        mark = records.high_water(partition)
+        if reached < mark:
+            reached = max(reached, records.next_offset(partition))
+        end = max(self._ends[partition], reached, 0 if partition in self._blocked else mark)
+        self._ends[partition] = end
+        if reached == self._position[partition]:
+            return None
+        return Chunk(partition, *(read or Columns([], [], [])), reached, end)
+
+    def _pass_undecodable(self) -> list[Chunk]:
+        """Stand-ins for the next records that a second reading cannot unpack either."""
+        deadline = time.monotonic() + 1
+        ends = self.fetch_ends(self._clients.settings.kafka_timeout)
+        for partition in sorted(ends.keys() - self._paused):
+            start = stop = self._position[partition]
+            while stop < ends[partition] and self._is_undecodable(partition, stop):
+                stop += 1
+                if time.monotonic() > deadline:
+                    break
+            if count := stop - start:
+                logger.error(
+                    "Offsets %d to %d of %s partition %d are malformed, and count as bad messages.",
+                    *(start, stop - 1, *partition),
+                )
+                columns = Columns([None] * count, list(range(start, stop)), [time.time()] * count)
+                return [Chunk(partition, *columns, stop, ends[partition])]
+        return []
+
+    def _is_undecodable(self, partition: Partition, offset: int) -> bool:
+        with closing(Records(self._clients, {partition: offset})) as records:
+            try:
+                records.poll(1, frozenset())
+            except Undecodable as error:
+                if "record structure" in str(error):  # its producer wrote it so
+                    return True
+                raise LogError(
+                    f"Cannot unpack {partition[0]} partition {partition[1]} at offset {offset:,}: "
+                    f"{error}. If this broker's copy is damaged, move the partition's leadership "
+                    "to another replica and start again."
+                ) from error
+        return False
+
+    def _diagnose(self, error: Exception) -> None:
+        """Name why the broker refused our position. Returns if that no longer holds."""
+        ends = self.fetch_ends(self._clients.settings.kafka_timeout)
+        if isinstance(error, errors.LogTruncationError):
+            raise lost(
+                f"Kafka has lost messages that were already learned ({error}), as after an unclean "
+                "leader election. An older snapshot can continue."
+            )
+        for partition, first in first_offsets(self._admin, ends).items():
+            check_offset(partition, self._position[partition], first, ends[partition])
+
+    def _watch(self) -> None:
+        if self._surveying is None:
+            if time.monotonic() >= self._surveyed_at + _SURVEY_SECONDS:
+                self._surveying = self._begin_survey()
+        elif self._surveying.done():
+            answer, self._surveying = self._surveying, None
+            with suppress(LogOutage):
+                self._adopt(answer.result())
+
+    def _begin_survey(self) -> Future[Survey]:
+        self._surveyed_at = time.monotonic()
+        self._marks = dict(self._ends)
+        if records := self._records:
+            self._marks = {each: records.high_water(each) for each in self._position}
+        return self._surveyor.submit(self._survey)
+
+    def _survey(self) -> Survey:
+        with self._clients.explained("look at the topics"):
+            return survey(self._admin, self._topics)
+
+    def _adopt(self, found: Survey) -> None:
+        check_identity(self._own_topic, self._identity, found.identity)
+        if unseen := self._position.keys() - found.ends.keys():
+            # One broker's view may lag behind another's for a moment.
+            topic = min(unseen)[0]
+            self._unlisted_since = self._unlisted_since or time.monotonic()
+            if time.monotonic() - self._unlisted_since > self._clients.settings.kafka_timeout:
+                raise _deleted(topic)
+            raise LogOutage(f"Kafka does not list the topic {topic} just now.")
+        self._unlisted_since = None
+        if added := found.ends.keys() - self._position.keys():
+            self._position |= dict.fromkeys(sorted(added), 0)
+            self._disconnect()
+        # Messages behind an open transaction cannot be read yet, and so are no backlog.
+        self._blocked = {each for each, mark in self._marks.items() if found.ends[each] < mark}
+        for partition, end in found.ends.items():
+            heard = self._position if partition in self._blocked else self._ends
+            self._ends[partition] = max(end, heard.get(partition, 0))
+
+    def _disconnect(self) -> None:
+        records, self._records = self._records, None
+        if records:
+            records.close()
+
+
+def _deleted(topic: str) -> LogError:
+    return lost(f"The topic {topic} was deleted, or this is another cluster.")

@@ -1,0 +1,122 @@
+"""`KafkaLog`, and the producer behind its `append`."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from kafka import KafkaProducer
+from kafka.partitioner import murmur2
+
+from freshrec.log.checks import Run, runs
+from freshrec.log.errors import LogError, LogOutage
+from freshrec.log.interface import Message
+from freshrec.log.kafka.clients import Clients
+from freshrec.log.kafka.feed import KafkaFeed
+from freshrec.log.kafka.membership import KafkaMembership
+from freshrec.log.kafka.topics import create_topic
+from freshrec.log.position import Partition, Position
+from freshrec.settings.kafka import KafkaSettings
+
+_RUNS_IN_FLIGHT = 2  # the client's own buffer has no bound
+
+
+class KafkaLog:
+    """A `Log` in Kafka. It connects at first use, and the first `append` also does `create`."""
+
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        self._clients = Clients(settings)
+        self._producer: KafkaProducer | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def topic(self) -> str:
+        return self._settings.topic
+
+    def create(self) -> None:
+        create_topic(self._clients)
+
+    def append(self, messages: Iterable[Message]) -> Position:
+        position: Position = {}
+        waiting: deque[list[Any]] = deque()
+        checked = runs(messages)
+        producer = self._connected()
+        try:
+            with self._clients.explained(f"write to {self.topic}"):
+                for run in checked:
+                    waiting.append(self._send(producer, run))
+                    if len(waiting) == _RUNS_IN_FLIGHT:
+                        position |= self._acknowledged(waiting.popleft())
+                for futures in waiting:
+                    position |= self._acknowledged(futures)
+        except LogError:
+            self._discard(producer)
+            raise
+        return position
+
+    def read(
+        self,
+        position: Mapping[Partition, int],
+        *,
+        identity: Mapping[str, str] | None = None,
+        sources: Sequence[str] = (),
+        start_time: float | None = None,
+    ) -> KafkaFeed:
+        return KafkaFeed(self._clients, position, identity or {}, sources, start_time)
+
+    def join(self, name: str, position: Mapping[Partition, int]) -> KafkaMembership:
+        return KafkaMembership(self._clients, name, position)
+
+    def close(self) -> None:
+        if producer := self._producer:
+            self._discard(producer).join(self._settings.kafka_timeout)
+
+    def _connected(self) -> KafkaProducer:
+        if not self._lock.acquire(timeout=self._settings.kafka_timeout):
+            raise LogOutage(f"Kafka at {self._settings.kafka} does not answer.")
+        try:
+            if self._producer is None:
+                self.create()
+                timeout_ms = self._clients.timeout_ms
+                self._producer = self._clients.producer(
+                    enable_idempotence=True,
+                    acks="all",
+                    batch_size=256 << 10,
+                    max_block_ms=timeout_ms,
+                    delivery_timeout_ms=timeout_ms,
+                    request_timeout_ms=timeout_ms // 2,
+                    metadata_max_age_ms=30_000,
+                )
+            return self._producer
+        finally:
+            self._lock.release()
+
+    def _discard(self, producer: KafkaProducer) -> threading.Thread:
+        """A failed batch leaves a gap in the producer's sequence numbers, so we start a new one."""
+        if self._producer is producer:
+            self._producer = None
+        closer = threading.Thread(target=producer.close, name="freshrec-close", daemon=True)
+        closer.start()
+        return closer
+
+    def _send(self, producer: KafkaProducer, run: Run) -> list[Any]:
+        topic, send = self.topic, producer.send
+        count = len(producer.partitions_for(topic))
+        now_ms = int(time.time() * 1000)
+        return [send(topic, value, key, None, _hash(key) % count, now_ms) for key, value in run]
+
+    def _acknowledged(self, futures: list[Any]) -> Position:
+        # The producer gives up first. This limit is for the case that its thread has died.
+        limit = self._settings.kafka_timeout + 1
+        written = [future.value if future.succeeded() else future.get(limit) for future in futures]
+        ends = {record.partition: record.offset + 1 for record in written}
+        return {(self.topic, number): end for number, end in ends.items()}
+
+
+@lru_cache(maxsize=1 << 17)
+def _hash(key: bytes) -> int:
+    """The hash of the Java client's partitioner."""
+    return int(murmur2(key)) & 0x7FFFFFFF

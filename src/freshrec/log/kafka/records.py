@@ -1,0 +1,97 @@
+"""One manually assigned consumer, with kafka-python's sharp edges covered."""
+
+import gc
+import time
+from collections.abc import Mapping, Set
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+from kafka import TopicPartition, errors
+
+from freshrec.log.kafka.clients import Clients
+from freshrec.log.position import Partition
+
+_OPTIONS = {
+    # New messages end this wait at once. It only delays partitions that are resumed meanwhile.
+    "fetch_max_wait_ms": 50,
+    "max_partition_fetch_bytes": 512 << 10,
+    "fetch_max_bytes": 16 << 20,
+    "max_poll_records": 65_536,
+    "retry_backoff_ms": 20,
+}
+_VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
+
+
+class Columns(NamedTuple):
+    values: list[bytes | None]
+    offsets: list[int]
+    arrivals: list[float]
+
+
+class Undecodable(Exception):
+    """The consumer met bytes it cannot unpack. Its next poll would never return: close it."""
+
+
+class Records:
+    """Reads from `position` on. It never resets an offset, and skips aborted transactions."""
+
+    def __init__(self, clients: Clients, position: Mapping[Partition, int]) -> None:
+        self._consumer = clients.consumer(**_OPTIONS)
+        self._partitions = {partition: TopicPartition(*partition) for partition in position}
+        self._paused: Set[Partition] = frozenset()
+        self._held: dict[Partition, list[Any]] = {}
+        self._consumer.assign(list(self._partitions.values()))
+        for partition, offset in position.items():
+            self._consumer.seek(self._partitions[partition], offset)
+
+    def poll(self, timeout: float, paused: Set[Partition]) -> dict[Partition, Columns]:
+        # The client makes two containers a record, and all die here. Collections are pure cost.
+        collecting = gc.isenabled()
+        gc.disable()
+        try:
+            self._pause(paused)
+            self._take(timeout if self._held.keys() <= paused else 0)
+            return {each: _columns(self._held.pop(each)) for each in self._held.keys() - paused}
+        finally:
+            if collecting:
+                gc.enable()
+
+    def next_offset(self, partition: Partition) -> int:
+        """Where an unpaused partition continues. Unlike its last record, this passes markers."""
+        return int(self._consumer.position(self._partitions[partition], timeout_ms=0) or 0)
+
+    def high_water(self, partition: Partition) -> int:
+        return int(self._consumer.highwater(self._partitions[partition]) or 0)
+
+    def close(self) -> None:
+        self._consumer.close(autocommit=False, timeout_ms=1000)
+
+    def _pause(self, paused: Set[Partition]) -> None:
+        if paused == self._paused:
+            return
+        if newly := paused - self._paused:
+            # The client holds back an error when it has records to return, forgets the error if
+            # that partition is paused, and then spins. A poll for one record holds nothing back.
+            self._take(0, max_records=1)
+            self._consumer.pause(*map(self._partitions.__getitem__, newly))
+        self._consumer.resume(*map(self._partitions.__getitem__, self._paused - paused))
+        self._paused = frozenset(paused)
+
+    def _take(self, timeout: float, max_records: int | None = None) -> None:
+        try:
+            taken = self._consumer.poll(timeout * 1000, max_records)
+        except errors.CorruptRecordError as error:
+            raise Undecodable(str(error)) from error
+        except errors.KafkaError:
+            raise
+        except Exception as error:  # each codec has errors of its own
+            raise Undecodable(repr(error)) from error
+        for (topic, number), records in taken.items():
+            self._held.setdefault((topic, number), []).extend(records)
+
+
+def _columns(records: list[Any]) -> Columns:
+    now = time.time()
+    now_ms = now * 1000
+    arrivals = [ms / 1000 if 0 <= ms < now_ms else now for ms in map(_TIMESTAMP, records)]
+    return Columns(list(map(_VALUE, records)), list(map(_OFFSET, records)), arrivals)
