@@ -11,7 +11,7 @@
     with serving(reader_settings, store, log, event_settings, registry=..., unready=...) as url:
         ...  # it is listening; leaving the block stops it
 
-- `store` is a `freshrec.store.Store`, and `log` a `freshrec.log.Log` whose topic exists, or None.
+- `store` is a `freshrec.store.Store`, and `log` a `freshrec.log.Log` or None.
 - `registry` is a Prometheus registry, such as the worker's, to show at `/metrics` as well.
 - `unready()` gives a sentence while `/readyz` should answer 503, or else None.
 - Both raise `OSError`, with a message for the user, if the address cannot be listened on.

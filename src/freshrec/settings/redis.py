@@ -1,11 +1,13 @@
 """Settings of the Redis connection and of the deployment's name."""
 
 from typing import Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
 from freshrec.settings.fields import Seconds, SettingsGroup
+
+_URL_OPTIONS = ("db", "ssl_ca_certs", "ssl_certfile", "ssl_keyfile", "ssl_check_hostname")
 
 
 class RedisSettings(SettingsGroup):
@@ -57,6 +59,8 @@ class RedisSettings(SettingsGroup):
                 "write redis://[user:password@]host[:port][/database], or rediss:// for TLS; "
                 "percent-encode a password's punctuation, or give it as redis_password"
             )
+        if not parse_qs(parts.query).keys() <= set(_URL_OPTIONS):
+            raise ValueError(f"the URL's options may be {', '.join(_URL_OPTIONS)}")
         return SecretStr(url)
 
     @model_validator(mode="after")

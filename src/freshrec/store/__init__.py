@@ -13,7 +13,7 @@ Nothing connects until it is used. A worker writes like this (`Store` and `Linea
 
 | Error | Meaning | The way on |
 |---|---|---|
-| `StoreOutage` | No answer, or a refusal. Any part may have been written. | Keep the marks; retry. |
+| `StoreOutage` | No answer or a refusal; a part may be written. | Keep the marks; retry. |
 | `LeaseExpired` | The write came too late. | Keep the marks; ask for the share again. |
 | `StoreLost` | Emptied, restarted or failed over. | New `epoch()`, catch up, write everything. |
 

@@ -23,7 +23,7 @@ def reporting_outages(settings: RedisSettings) -> Iterator[None]:
         yield
     except (redis.RedisError, RedisClusterException, OSError) as error:
         where = ",".join(f"{host}:{port}" for host, port in settings.redis_addresses)
-        # The client's text for a missing primary describes its connections, passwords included.
+        # The client's text for a missing primary is a dump of its connections.
         missing = isinstance(error, redis.sentinel.MasterNotFoundError)
         cause = f"no Sentinel names a primary of {settings.redis_sentinel}" if missing else error
         raise StoreOutage(f"Redis at {where} is unavailable: {cause}") from None
@@ -58,7 +58,8 @@ def client(settings: RedisSettings, *, cluster: bool, asynchronous: bool = False
         return library.RedisCluster(
             startup_nodes=nodes, dynamic_startup_nodes=False, reinitialize_steps=1, **options
         )
-    return library.Redis(*addresses[0], **options)
+    host, port = addresses[0]
+    return library.Redis(host=host, port=port, **options)
 
 
 def _options(settings: RedisSettings) -> dict[str, Any]:

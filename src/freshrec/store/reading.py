@@ -6,11 +6,13 @@ from typing import Any
 
 import orjson
 
-from freshrec.store.formats import LIVE_SECONDS, Heartbeat, Manifest
+from freshrec.store.formats import Heartbeat, Manifest
 from freshrec.store.replica import Reload, Replica
 from freshrec.store.writing import Store
 
 Values = list[bytes | None]
+
+_BEHIND_SECONDS = 5.0  # a worker publishes a manifest at least every two seconds
 
 
 class Reading:
@@ -45,10 +47,11 @@ class Reading:
         """A lineage with at least its catalogue loaded, unless the store no longer has it."""
         if replica := self.current.get(lineage):
             return replica
+        if lineage not in self._replicas:
+            await self.get()  # on a Cluster the record may have been read after the stamp
+            if self._reload.running:
+                await self._reload.wait(briefly=False)
         replica = self._replicas.get(lineage)
-        if replica is None and self._reload.running:
-            await self._reload.wait(briefly=False)
-            replica = self._replicas.get(lineage)
         if replica and not replica.has_catalogue:
             await replica.load_catalogue()
         return replica
@@ -109,7 +112,7 @@ def _being_updated(manifests: list[Manifest]) -> list[Manifest]:
     taken: set[int] = set()
     for manifest in manifests:
         owned = manifest.progress.owned
-        recent = manifests[0].wall_time - manifest.wall_time < LIVE_SECONDS
+        recent = manifests[0].wall_time - manifest.wall_time < _BEHIND_SECONDS
         if recent and owned and taken.isdisjoint(owned):
             current.append(manifest)
             taken.update(owned)

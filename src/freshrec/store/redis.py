@@ -118,7 +118,10 @@ class RedisKeyspace:
                 if silence > _CLOCK_SECONDS:
                     self._run(server)
                 here = expected if expected and self._server_of(expected.key) is server else None
-                epoch, deadline = epochs.get(str(server.tag), ""), server.deadline(guard.lease_until)
+                epoch, deadline = (
+                    epochs.get(str(server.tag), ""),
+                    server.deadline(guard.lease_until),
+                )
                 match self._run(server, epoch, deadline, here, words.get(server, ()))[0]:
                     case b"lost":
                         raise StoreLost("Redis has been emptied, restarted or failed over")
@@ -167,7 +170,9 @@ class RedisKeyspace:
         if not cluster:
             self._servers, self._slots = [_Server(client, 0)], []
             return
-        owners = [client.nodes_manager.get_node_from_slot(n) for n in range(REDIS_CLUSTER_HASH_SLOTS)]
+        owners = [
+            client.nodes_manager.get_node_from_slot(n) for n in range(REDIS_CLUSTER_HASH_SLOTS)
+        ]
         servers = {}
         for name, node in {node.name: node for node in owners}.items():
             tag = next(n for n in count() if owners[key_slot(b"%d" % n)].name == name)
@@ -207,13 +212,12 @@ class RedisKeyspace:
             *(expected or ("", "", "")),
             *words,
         )
-        reply: list[Any]
         try:
-            reply = server.client.execute_command("EVALSHA", _SCRIPT_NAME, *arguments)
+            reply: list[Any] = server.client.execute_command("EVALSHA", _SCRIPT_NAME, *arguments)
         except NoScriptError:
             reply = server.client.execute_command("EVAL", _SCRIPT, *arguments)
         server.clock, server.heard_at = reply[1] / 1000, time.monotonic()
-        return reply
+        return list(reply)
 
 
 class _RedisLink:

@@ -57,14 +57,15 @@ class Replica:
         self._link = link
         self._key = key
         self._lock = asyncio.Lock()
-        self._pages: list[int] = []
+        self._pages: list[int] = []  # their versions
+        self._catalogued = 0  # the version of the last manifest whose pages were all loaded
         self._factors: dict[int, tuple[int, ItemFactors]] = {}
         self._reloads: dict[int, Reload] = {}  # of factors
         self._rows: dict[int, tuple[int, Rows]] = {}
 
     @property
     def has_catalogue(self) -> bool:
-        return len(self._pages) >= len(self.manifest.pages)
+        return self._catalogued >= self.manifest.version
 
     def note(self, manifest: Manifest, lineages: set[int]) -> None:
         """Take note of a manifest, and let go of what the store has let go of."""
@@ -135,6 +136,7 @@ class Replica:
             self.catalogue.load_page(number, page)
             self._pages[number : number + 1] = [manifest.pages[number]]
             await asyncio.sleep(0)  # a page takes a millisecond or two
+        self._catalogued = manifest.version
         return True
 
     async def _load_factors(self, generation: int, version: int) -> None:

@@ -68,7 +68,7 @@ class Store:
         self.keyspace.write(guard, [*commands, ("UNLINK", key), *swap])
 
     def heartbeat(self, heartbeat: Heartbeat) -> None:
-        """Record a worker's health and settings, and set the public `status` key. Needs no lease."""
+        """Record a worker's health and settings, and set the `status` key. Needs no lease."""
         self.keyspace.call(
             "HSET", self.keys.heartbeats, b"%d" % heartbeat.lineage, heartbeat.pack()
         )

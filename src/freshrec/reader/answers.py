@@ -1,0 +1,222 @@
+"""The routes that answer from the store: lists, predictions and exports."""
+
+import time
+from typing import Any
+
+import orjson
+
+from freshrec.metrics.reader import ReaderMetrics
+from freshrec.ranking import documents, lists
+from freshrec.ranking.query import (
+    MAX_RANKED,
+    Answer,
+    Evidence,
+    Query,
+    item_mark,
+    next_cursor,
+    served_marks,
+)
+from freshrec.ranking.records import ItemRecord, Profile, unpack_history
+from freshrec.reader import asking, gathering
+from freshrec.reader.exchange import Parameters, Refusal, Reply, Request, json_value
+from freshrec.reader.gathering import Basis
+from freshrec.store.formats import HEADER
+from freshrec.store.reading import Reading
+
+Json = dict[str, Any]
+
+_NO_LIST = Answer([], [], "trending")
+_NOT_ASKED: Json = {}
+
+
+class Answers:
+    def __init__(self, reading: Reading, metrics: ReaderMetrics, after_timeout: float) -> None:
+        self._reading = reading
+        self._keys = reading.keys
+        self._metrics = metrics
+        self._after_timeout = after_timeout
+
+    async def recommendations(self, request: Request) -> Reply:
+        given = request.given
+        return await self._recommend(given, asking.optional_id(given, "user"), asking.query(given))
+
+    async def trending(self, request: Request) -> Reply:
+        query = asking.query(request.given)._replace(method="trending")
+        return await self._recommend(request.given, "", query)
+
+    async def similar(self, request: Request) -> Reply:
+        item_id, query = asking.needed_id(request.given, "item"), asking.query(request.given)
+        waited = await self._wait(request.given)
+        (stored,) = await self._reading.get([self._keys.item + item_id.encode()])
+        basis = await gathering.basis_for(self._reading)
+        answer = _NO_LIST
+        if basis:
+            record = await gathering.record_in(self._reading, basis.replica, ItemRecord, stored)
+            answer = lists.similar(basis.view, query, item_id, record, time.time())
+        return self._list("similar", "item_cf", basis, answer, waited)
+
+    async def similar_users(self, request: Request) -> Reply:
+        user_id, query = asking.needed_id(request.given, "user"), asking.query(request.given)
+        served = served_marks(query.cursor) if query.cursor else []
+        waited = await self._wait(request.given)
+        (stored,) = await self._reading.get([self._keys.similar_users + user_id.encode()])
+        document = documents.read_neighbours(stored) if stored else None
+        excluded, marks = set(query.exclude), set(served)
+        page = [
+            (other, weight)
+            for other, weight in (document.items if document else ())
+            if other not in excluded and item_mark(other) not in marks
+        ][: query.k]
+        full = len(page) == query.k
+        age = (
+            {"as_of": document.as_of, "published_at": document.published_at}
+            if document
+            else _age(await gathering.basis_for(self._reading))
+        )
+        return _reply(
+            {
+                "items": [
+                    {"item": other, "user": other, "score": weight} for other, weight in page
+                ],
+                "source": "user_cf",
+                "next": next_cursor(served, [other for other, _ in page]) if full else None,
+                **age,
+                **waited,
+            }
+        )
+
+    async def rank(self, request: Request) -> Reply:
+        user_id, item_ids = _to_rank(json_value(await request.body()))
+        waited = await self._wait(request.given)
+        basis = await self._basis_of(user_id)
+        if basis:
+            rows = lists.wanted_for_rank(basis.profile)
+            items = await gathering.item_records(self._reading, basis, rows, {})
+            answer = lists.rank(basis.view, item_ids, Evidence(basis.profile, items), time.time())
+        else:
+            item_ids = list(dict.fromkeys(item_ids))
+            answer = Answer(item_ids, [0.0] * len(item_ids), "trending")
+        return self._list("rank", "blend", basis, answer, waited)
+
+    async def predict(self, request: Request) -> Reply:
+        user_id, item_id = (asking.needed_id(request.given, name) for name in ("user", "item"))
+        waited = await self._wait(request.given)
+        basis = await self._basis_of(user_id)
+        model = await gathering.model_of(basis) if basis else None
+        answer: Json = {"rating": None, "known_user": False, "known_item": False}
+        if model:
+            row = model.replica.catalogue.rows.get(item_id, -1)
+            if model.factors.ratings:
+                answer["rating"] = model.factors.predict(model.vector, row)
+            answer["known_user"] = model.vector is not None
+            answer["known_item"] = 0 <= row < len(model.factors.vectors) - 1
+        return _reply(answer | _age(basis) | waited)
+
+    async def export(self, request: Request) -> Reply:
+        user_id = asking.needed_id(request.given, "user")
+        waited = await self._wait(request.given)
+        names = self._keys
+        prefixes = names.history, names.profile, names.recs, names.similar_users
+        stored = await self._reading.get([prefix + user_id.encode() for prefix in prefixes])
+        history, profile, recs, similar = stored
+        return _reply(
+            {
+                "user": user_id,
+                "known": any(stored),
+                "history": await self._history(history) if history else [],
+                "vector": Profile.unpack(profile, HEADER.size).vector.tolist() if profile else [],
+                "recommendations": recs and orjson.loads(recs),
+                "similar_users": similar and orjson.loads(similar),
+                **_age(await gathering.basis_for(self._reading)),
+                **waited,
+            }
+        )
+
+    async def _recommend(self, given: Parameters, user_id: str, query: Query) -> Reply:
+        waited = await self._wait(given) if "after" in given else _NOT_ASKED
+        reading, names, method = self._reading, self._keys, query.method
+        keys = [names.item + item_id.encode() for item_id in query.recent] if query.recent else []
+        if user_id:
+            if method == "user_cf":
+                keys.append(names.similar_users + user_id.encode())
+            keys.append(names.profile + user_id.encode())
+        stored = await reading.get(keys)
+        basis = await gathering.basis_for(reading, stored[-1] if user_id else None)
+        if basis is None:
+            return self._list(method, method, basis, _NO_LIST, waited)
+        evidence = Evidence(basis.profile)
+        if rows := lists.wanted_items(basis.view, query, basis.profile):
+            fetched = dict(zip(query.recent, stored, strict=False))
+            items = await gathering.item_records(reading, basis, rows, fetched)
+            evidence = Evidence(basis.profile, items)
+        elif method == "user_cf" and user_id:
+            neighbours = await gathering.neighbour_profiles(reading, basis, stored[-2])
+            evidence = Evidence(basis.profile, neighbours=neighbours)
+        elif method == "factors":
+            evidence = Evidence(basis.profile, ratings=await gathering.ratings(basis))
+        answer = lists.recommend(basis.view, query, evidence, time.time())
+        return self._list(method, method, basis, answer, waited)
+
+    async def _basis_of(self, user_id: str) -> Basis | None:
+        stored = await self._reading.get([self._keys.profile + user_id.encode()] if user_id else [])
+        return await gathering.basis_for(self._reading, *stored)
+
+    async def _wait(self, given: Parameters) -> Json:
+        """Wait for `after=`, and give what the answer is to say about it."""
+        if (position := asking.position(given)) is None:
+            return _NOT_ASKED
+        return {"caught_up": await gathering.catch_up(self._reading, position, self._after_timeout)}
+
+    async def _history(self, stored: bytes) -> list[Json]:
+        entries = unpack_history(stored, HEADER.size)
+        writer = await self._reading.replica(HEADER.unpack_from(stored)[0])
+        if writer is None or entries["item"].max(initial=-1) >= len(writer.catalogue):
+            raise Refusal(503, "this user's items are being published; try again in a moment")
+        ids, titles = writer.catalogue.ids, writer.catalogue.titles
+        return [
+            {"item": ids[row], "ts": when, "rating" if rated else "weight": float(f"{value:.7g}")}
+            | ({"title": titles[row]} if row in titles else {})
+            for when, row, value, rated in entries.tolist()
+        ]
+
+    def _list(
+        self, kind: str, asked_for: str, basis: Basis | None, answer: Answer, waited: Json
+    ) -> Reply:
+        item_ids, scores, source, cursor, reasons = answer
+        entries: list[Json] = [
+            {"item": item_id, "score": score}
+            for item_id, score in zip(item_ids, scores, strict=True)
+        ]
+        if basis and (titles := basis.view.catalogue.titles):
+            rows = basis.view.catalogue.rows
+            for entry, item_id in zip(entries, item_ids, strict=True):
+                if title := titles.get(rows.get(item_id, -1)):
+                    entry["title"] = title
+        if reasons:
+            for entry, reason in zip(entries, reasons, strict=True):
+                entry |= reason._asdict()
+        age = time.time() - basis.replica.viewed.wall_time if basis else None
+        self._metrics.answer(kind, source != asked_for, age)
+        return _reply({"items": entries, "source": source, "next": cursor, **_age(basis), **waited})
+
+
+def _age(basis: Basis | None) -> Json:
+    if basis is None:
+        return {"as_of": None, "published_at": None}
+    return {"as_of": basis.view.shared.now, "published_at": basis.replica.viewed.wall_time}
+
+
+def _reply(answer: Json) -> Reply:
+    return Reply(orjson.dumps(answer))
+
+
+def _to_rank(body: object) -> tuple[str, list[str]]:
+    if not (isinstance(body, dict) and isinstance(items := body.get("items"), list)):
+        raise Refusal(400, 'the body must be {"user": id, "items": [id, ...]}')
+    if unknown := body.keys() - {"user", "items"}:
+        raise Refusal(400, f"unknown field {min(unknown)[:64]!r}; the body takes user and items")
+    if len(items) > MAX_RANKED:
+        raise Refusal(413, f"there are more items than the limit of {MAX_RANKED}")
+    user = body.get("user")
+    user_id = "" if user in (None, "") else asking.checked_id(user, "user")
+    return user_id, [asking.checked_id(item, "an item") for item in items]

@@ -1,0 +1,111 @@
+"""The routes for operators, and the watch that keeps a quiet process up to date."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+import orjson
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+
+from freshrec.metrics.reader import ReaderMetrics
+from freshrec.reader.exchange import Refusal, Reply, Request, headers_for
+from freshrec.reader.intake import Intake
+from freshrec.store import Heartbeat, StoreError
+from freshrec.store.reading import Reading
+
+_WATCH_SECONDS = 1.0
+_logger = logging.getLogger("freshrec.reader")
+
+
+class Health:
+    def __init__(
+        self,
+        reading: Reading,
+        intake: Intake,
+        metrics: ReaderMetrics,
+        registry: CollectorRegistry | None,
+        unready: Callable[[], str | None],
+    ) -> None:
+        self._reading = reading
+        self._intake = intake
+        self._metrics = metrics
+        self._registry = registry
+        self._unready = unready
+        self._store_up = True
+
+    async def watch(self) -> None:
+        while True:
+            try:
+                with suppress(StoreError):
+                    await self._look()
+            except Exception:
+                _logger.exception("could not read the store")
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    async def healthz(self, _: Request) -> Reply:
+        return Reply(b'{"status":"ok"}')
+
+    async def readyz(self, _: Request) -> Reply:
+        """Ready is able to answer. A reader stays so while the log or every worker is down."""
+        if reason := self._unready():
+            raise Refusal(503, reason)
+        workers = await self._look()
+        newest = self._reading.newest
+        return Reply(
+            orjson.dumps(
+                {
+                    "status": "ready",
+                    "workers": len(workers),
+                    "published_at": newest and newest.viewed.wall_time,
+                }
+            )
+        )
+
+    async def status(self, _: Request) -> Reply:
+        workers = await self._look()
+        newest = self._reading.newest
+        view = newest.view if newest else None
+        status = {
+            "wall_time": time.time(),
+            "as_of": view and view.shared.now,
+            "published_at": newest and newest.viewed.wall_time,
+            "items": view.items if view else 0,
+            "accepts_events": self._intake.log is not None,
+            "workers": [
+                {**worker.health, "id": f"{worker.lineage:08x}", "wall_time": worker.wall_time}
+                for worker in sorted(workers, key=lambda worker: worker.lineage)
+            ],
+        }
+        return Reply(orjson.dumps(status))
+
+    async def rejections(self, _: Request) -> Reply:
+        return Reply(orjson.dumps({"rejections": await self._reading.rejections()}))
+
+    async def metrics(self, _: Request) -> Reply:
+        text = generate_latest(self._metrics)
+        if self._registry:
+            text += await asyncio.to_thread(generate_latest, self._registry)
+        return Reply(text, headers=headers_for(CONTENT_TYPE_PLAIN_0_0_4))
+
+    async def _look(self) -> list[Heartbeat]:
+        """Bring the views and the event settings up to date, and give the live workers."""
+        try:
+            heartbeats = await self._reading.heartbeats()
+            if heartbeats:
+                self._intake.adopt(max(heartbeats, key=lambda each: each.wall_time).settings)
+            await self._reading.get()
+        except StoreError as error:
+            if self._store_up:
+                _logger.warning("%s", error)
+            self._store_up = False
+            raise
+        else:
+            if not self._store_up:
+                _logger.info("the store answers again")
+            self._store_up = True
+        finally:
+            newest = self._reading.newest
+            self._metrics.beat(self._store_up, newest.viewed.wall_time if newest else 0.0)
+        return [each for each in heartbeats if each.is_live(time.time())]

@@ -1,0 +1,90 @@
+"""Item data and records with known contents, made without the engine."""
+
+import asyncio
+import math
+import time
+
+import numpy as np
+
+from freshrec.log import encode_position
+from freshrec.ranking import documents
+from freshrec.ranking.catalogue import Catalogue
+from freshrec.ranking.records import CANDIDATE, HELD, PAST, Profile
+from freshrec.ranking.view import ItemFactors, Shared, View, best
+from freshrec.store import Guard, Lineage, Progress
+from freshrec.store.reading import Reading
+
+
+def guard_of(store, seconds=math.inf):
+    return Guard(store.epoch(), time.monotonic() + seconds)
+
+
+def read(store, ask):
+    """The result of `await ask(reading)` on a new reading side."""
+
+    async def run():
+        reading = Reading(store)
+        try:
+            await reading.get()
+            return await ask(reading)
+        finally:
+            await reading.close()
+
+    return asyncio.run(run())
+
+
+class Publisher:
+    """One lineage. Items are in falling order of every shared score."""
+
+    def __init__(self, store, item_ids, owned=(0,), partitions=1):
+        self.store, self.lineage, self.catalogue = store, Lineage(store), Catalogue()
+        self.owned, self.partitions = owned, partitions
+        self.generation = 0
+        self.hidden = []
+        for item_id in item_ids:
+            self.catalogue.add(item_id)
+
+    def view(self):
+        scores = -np.arange(len(self.catalogue), dtype=np.float32) / 1024
+        leaders = best(np.arange(len(scores), dtype=np.int32), scores, 300)
+        closing = self.catalogue.rows_of(self.hidden)
+        shared = Shared(
+            *(1000.0, np.tile(scores, (3, 1)), np.tile(leaders, (3, 1)), scores + 9, scores + 9),
+            *(closing, np.zeros(len(closing)), 600.0, False, None),
+        )
+        return View(self.catalogue, shared)
+
+    def factors(self):
+        """The vector [1] rates an item at 100 * generation + row, and an unknown user at 0."""
+        vectors = 100 * self.generation + np.arange(len(self.catalogue) + 1, dtype=np.float32)
+        return ItemFactors(vectors[:, None], np.zeros(1, np.float32), 0.0, 1e6, 1)
+
+    def publish(self, *, guard=None, view=None, offset=0, swept=(), wall_time=None, **more):
+        position = encode_position({("ratings", 0): offset})
+        self.lineage.publish(
+            guard or guard_of(self.store),
+            view or self.view(),
+            generation=self.generation,
+            factors=self.factors,
+            progress=Progress(position, self.partitions, self.owned, swept),
+            wall_time=wall_time or time.time(),
+            **more,
+        )
+        return self
+
+    def write(self, user_id, *, likes=(), has=(), guard=None):
+        """A user whose candidates are `likes`, best first."""
+        candidates = np.zeros(len(likes), CANDIDATE)
+        candidates["item"] = self.catalogue.rows_of(likes)
+        candidates["scores"] = (20_000 - 1000 * np.arange(len(likes)))[:, None]
+        history = np.zeros(len(has), PAST)
+        history["item"], history["value"] = self.catalogue.rows_of(has), 1
+        profile = Profile(
+            *(1000.0, -1, candidates, np.empty(0, HELD), np.empty(0, np.int32)),
+            *(np.ones(1, np.float32), self.catalogue.rows_of(has)),
+        )
+        recs = documents.recommendations([(item_id, 1.0) for item_id in likes], 1000.0, 1000.0)
+        similar = documents.neighbours(documents.Neighbours([], 0, [], 1000.0, 1000.0))
+        user = [user_id], recs, similar, profile.pack(), history.tobytes()
+        self.lineage.write(guard or guard_of(self.store), self.generation, [user])
+        return self

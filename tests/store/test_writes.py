@@ -1,0 +1,144 @@
+"""What every store does with a worker's writes."""
+
+import time
+
+import orjson
+import pytest
+
+from freshrec.store import Guard, Heartbeat, LeaseExpired, Lineage, Rejection, Store, StoreLost
+from freshrec.store.formats import MAX_REJECTIONS
+from tests.store.handmade import guard_of, read
+
+IDS = ["a:b", "5 1/4", "{x}", "{}", "}{", "*", "日本", "<b>", "=1+1", "a\0\r\nb", "x" * 512]
+
+
+def user(*user_ids, recs=b"recs"):
+    return user_ids, recs, b"similar", b"profile", b"history"
+
+
+def get(store, key):
+    return store.keyspace.call("GET", key.encode())
+
+
+def ranking(store, kind, name):
+    key = f"freshrec:{name}".encode()
+    if kind == "memory":
+        return store.keyspace.values.get(key, {})
+    flat = store.keyspace.call("ZRANGE", key, 0, -1, "WITHSCORES")
+    assert store.keyspace.call("TTL", key) < 0
+    return dict(zip(flat[::2], map(float, flat[1::2]), strict=True))
+
+
+def test_any_text_is_an_id(store):
+    users = [user(each, recs=each.encode()) for each in IDS]
+    items = [(each, each.encode(), b"record") for each in IDS]
+    Lineage(store).write(guard_of(store), 0, users, items)
+    for each in IDS:
+        assert get(store, f"freshrec:recs:{each}") == each.encode()
+        assert get(store, f"freshrec:similar:{each}") == each.encode()
+        assert get(store, f"freshrec:similar-users:{each}") == b"similar"
+    assert set(store.user_ids()) == set(store.item_ids()) == set(IDS)
+
+
+def test_deleting_leaves_no_key_of_an_id_and_spares_the_others(store):
+    guard = guard_of(store)
+    Lineage(store).write(guard, 0, [user("gone", "gone-alias"), user("u")], [("gone", b"s", b"r")])
+    assert get(store, "freshrec:recs:gone-alias") == b"recs"
+    store.delete(guard, ["gone", "gone-alias", "never there"], ["gone"])
+    assert not [key for key in store.keyspace.scan(b"") if b"gone" in key]
+    assert set(store.user_ids()) == {"u"}
+
+
+def test_a_batch_may_have_more_keys_than_lua_unpacks(store):
+    user_ids = [f"u{number}" for number in range(2500)]
+    Lineage(store).write(guard_of(store), 0, map(user, user_ids))
+    assert set(store.user_ids()) == set(user_ids)
+    store.delete(guard_of(store), user_ids)
+    assert not list(store.user_ids())
+
+
+def test_deployments_with_other_names_do_not_meet(store):
+    other = Store(store.keyspace, "freshrec-b")
+    Lineage(other).write(guard_of(other), 0, [user("u")])
+    assert get(store, "freshrec-b:recs:u") == b"recs"
+    assert not list(store.user_ids())
+
+
+def test_a_write_after_its_lease_is_refused(store):
+    lineage = Lineage(store)
+    lineage.write(guard_of(store, 30), 0, [user("u", recs=b"in time")])
+    with pytest.raises(LeaseExpired):
+        lineage.write(guard_of(store, -0.001), 0, [user("u", recs=b"late")])
+    assert get(store, "freshrec:recs:u") == b"in time"
+
+
+def test_an_emptied_store_refuses_every_writer_until_it_has_caught_up(store, empty):
+    before = guard_of(store)
+    assert store.epoch() == before.epoch
+    empty()
+    after = guard_of(store)  # another worker notices first
+    assert after.epoch != before.epoch
+    with pytest.raises(StoreLost):
+        Lineage(store).write(before, 0, [user("u")])
+    with pytest.raises(StoreLost):
+        Lineage(store).write(Guard("", before.lease_until), 0, [user("u")])
+    assert not list(store.user_ids())
+    Lineage(store).write(after, 0, [user("u")])
+    assert set(store.user_ids()) == {"u"}
+
+
+@pytest.mark.parametrize("length", [0, 3, 4500])
+def test_a_sorted_set_is_replaced_as_a_whole(store, kind, length):
+    guard = guard_of(store)
+    store.replace_ranking(guard, "popularity", ["old"], [1.0])
+    item_ids = [f"{{i{number}}}" for number in range(length)]
+    store.replace_ranking(guard, "popularity", item_ids, [n / 2 for n in range(length)])
+    assert ranking(store, kind, "popularity") == {
+        item_id.encode(): number / 2 for number, item_id in enumerate(item_ids)
+    }
+
+
+def test_a_sorted_set_stays_as_it_was_when_its_replacement_is_cut_off(store, kind, monkeypatch):
+    guard, write = guard_of(store), store.keyspace.write
+    store.replace_ranking(guard, "trending", ["old"], [1.0])
+    guards = iter([guard, guard_of(store, -1)])
+    monkeypatch.setattr(store.keyspace, "write", lambda _, commands: write(next(guards), commands))
+    with pytest.raises(LeaseExpired):
+        store.replace_ranking(guard, "trending", list(map(str, range(4500))), [1.0] * 4500)
+    assert ranking(store, kind, "trending") == {b"old": 1.0}
+
+
+def test_workers_compare_settings_with_the_live_ones_only(store):
+    now = time.time()
+    own = Heartbeat(1, now, {"lag": 4, "events": 9}, {"rank": 32, "rating_scale": (1, 5)})
+    store.heartbeat(own._replace(lineage=2, wall_time=now - 700, settings={"rank": 8}))
+    store.heartbeat(own._replace(lineage=3, settings={"rank": 8}, stopped=True))
+    store.heartbeat(own._replace(lineage=4))
+    store.heartbeat(own)
+    assert store.disagreements(own) == {}
+    assert orjson.loads(get(store, "freshrec:status")) == {"wall_time": now, "lag": 4, "events": 9}
+    store.heartbeat(own._replace(lineage=5, settings={"rank": 16}))
+    assert store.disagreements(own) == {"rank": 16}
+    store.drop_old_heartbeats(now)
+    assert {each.lineage for each in store.heartbeats()} == {1, 3, 4, 5}
+
+
+def rejection(offset, message=b"{"):
+    return Rejection(5.0, "bad_json", "cut short", "ratings", 0, offset, message)
+
+
+def test_rejections_are_capped_and_not_doubled_by_a_replay(store):
+    guard = guard_of(store)
+    store.set_aside(guard, [rejection(offset) for offset in range(300)])
+    store.set_aside(guard, [rejection(299), rejection(300, None), rejection(301, b"\xff" * 9000)])
+    kept = read(store, lambda reading: reading.rejections())
+    assert [each["offset"] for each in kept] == list(range(301, 301 - MAX_REJECTIONS, -1))
+    assert kept[0]["message"] == "\\xff" * 2000
+
+
+def test_a_forgotten_user_leaves_the_rejections_however_the_id_was_written(store):
+    texts = ['{"user": "zoë/😀"', r'{"user": "zo\u00EB\/\ud83d\ude00"}', r'{"user": "ann\ud83d"']
+    store.set_aside(guard_of(store), [rejection(n, text.encode()) for n, text in enumerate(texts)])
+    store.purge_rejections(["zoë/😀"])
+    kept = read(store, lambda reading: reading.rejections())
+    assert [each["message"] for each in kept] == texts[2:]
