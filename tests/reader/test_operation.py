@@ -121,7 +121,8 @@ def test_status_and_rejections_pass_on_what_workers_stored(http, store):
     Publisher(store, "abc").publish(wall_time=now)
     store.heartbeat(Heartbeat(255, now, {"lag": 3, "hit_rate": {"blend": 0.2}}, {}))
     store.heartbeat(Heartbeat(1, now - 60, {"lag": 0}, {}))
-    store.set_aside(guard_of(store), [Rejection(now, "bad_json", "cut", "ratings", 0, 4, b"<b>")])
+    set_aside = Rejection(now, "bad_json", "cut", "ratings", 0, 4, b"<b>")
+    store.replace_rejections(guard_of(store), [set_aside.pack()])
     status = http.get("/v1/status").json()
     worker = {"id": "000000ff", "wall_time": now, "lag": 3, "hit_rate": {"blend": 0.2}}
     assert (status["workers"], status["items"], status["published_at"]) == ([worker], 3, now)

@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from freshrec.store import Guard, Heartbeat, LeaseExpired, Lineage, Rejection, Store, StoreLost
-from freshrec.store.formats import MAX_REJECTIONS
+from freshrec.store.formats import MAX_REJECTIONS, mentions
 from tests.store.handmade import guard_of, read
 
 IDS = ["a:b", "5 1/4", "{x}", "{}", "}{", "*", "日本", "<b>", "=1+1", "a\0\r\nb", "x" * 512]
@@ -108,37 +108,34 @@ def test_a_sorted_set_stays_as_it_was_when_its_replacement_is_cut_off(store, kin
     assert ranking(store, kind, "trending") == {b"old": 1.0}
 
 
-def test_workers_compare_settings_with_the_live_ones_only(store):
+def test_heartbeats_tell_the_live_workers_and_their_settings(store):
     now = time.time()
-    own = Heartbeat(1, now, {"lag": 4, "events": 9}, {"rank": 32, "rating_scale": (1, 5)})
-    store.heartbeat(own._replace(lineage=2, wall_time=now - 700, settings={"rank": 8}))
-    store.heartbeat(own._replace(lineage=3, settings={"rank": 8}, stopped=True))
-    store.heartbeat(own._replace(lineage=4))
+    own = Heartbeat(1, now, {"lag": 4, "events": 9}, {"rank": 32})
+    store.heartbeat(own._replace(lineage=2, wall_time=now - 700))
+    store.heartbeat(own._replace(lineage=3, stopped=True))
     store.heartbeat(own)
-    assert store.disagreements(own) == {}
+    assert [each for each in store.heartbeats() if each.is_live(now)] == [own]
     assert orjson.loads(get(store, "freshrec:status")) == {"wall_time": now, "lag": 4, "events": 9}
-    store.heartbeat(own._replace(lineage=5, settings={"rank": 16}))
-    assert store.disagreements(own) == {"rank": 16}
     store.drop_old_heartbeats(now)
-    assert {each.lineage for each in store.heartbeats()} == {1, 3, 4, 5}
+    assert {each.lineage for each in store.heartbeats()} == {1, 3}
 
 
 def rejection(offset, message=b"{"):
-    return Rejection(5.0, "bad_json", "cut short", "ratings", 0, offset, message)
+    return Rejection(5.0, "bad_json", "cut short", "ratings", 0, offset, message).pack()
 
 
-def test_rejections_are_capped_and_not_doubled_by_a_replay(store):
+def test_the_list_of_rejections_is_capped_and_replaced_as_a_whole(store):
     guard = guard_of(store)
-    store.set_aside(guard, [rejection(offset) for offset in range(300)])
-    store.set_aside(guard, [rejection(299), rejection(300, None), rejection(301, b"\xff" * 9000)])
+    packed = [*map(rejection, range(300)), rejection(300, None), rejection(301, b"\xff" * 9000)]
+    store.replace_rejections(guard, packed)
     kept = read(store, lambda reading: reading.rejections())
     assert [each["offset"] for each in kept] == list(range(301, 301 - MAX_REJECTIONS, -1))
     assert kept[0]["message"] == "\\xff" * 2000
+    store.replace_rejections(guard, [])
+    assert read(store, lambda reading: reading.rejections()) == []
 
 
-def test_a_forgotten_user_leaves_the_rejections_however_the_id_was_written(store):
+def test_a_user_is_found_in_a_rejection_however_the_id_was_written():
     texts = ['{"user": "zoë/😀"', r'{"user": "zo\u00EB\/\ud83d\ude00"}', r'{"user": "ann\ud83d"']
-    store.set_aside(guard_of(store), [rejection(n, text.encode()) for n, text in enumerate(texts)])
-    store.purge_rejections(["zoë/😀"])
-    kept = read(store, lambda reading: reading.rejections())
-    assert [each["message"] for each in kept] == texts[2:]
+    found = [mentions(rejection(0, text.encode()), ["zoë/😀"]) for text in texts]
+    assert found == [True, True, False]

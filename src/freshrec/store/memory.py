@@ -70,12 +70,8 @@ class MemoryKeyspace:
                     values.setdefault(key, {}).update(zip(rest[1::2], scores, strict=True))
                 case "LPUSH":
                     values.setdefault(key, []).insert(0, rest[0])
-                case "LREM":
-                    values[key] = [entry for entry in values.get(key, ()) if entry != rest[1]]
                 case "LRANGE":
                     return values.get(key, [])[rest[0] : rest[1] + 1 or None]
-                case "LTRIM":
-                    values[key] = self.call("LRANGE", key, *rest)
                 case "PEXPIRE" | "PERSIST":
                     pass  # only a draft expires, in case its writer dies; this would die with it
                 case _:

@@ -1,12 +1,12 @@
 """A deployment's store, and the writes that do not depend on a numbering of items."""
 
 import secrets
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
 
 import orjson
 
-from freshrec.store.formats import MAX_REJECTIONS, Heartbeat, Manifest, Rejection, mentions
+from freshrec.store.formats import MAX_REJECTIONS, Heartbeat, Manifest
 from freshrec.store.keys import Keys
 from freshrec.store.keyspace import Command, Guard, Keyspace
 
@@ -86,38 +86,14 @@ class Store:
             if wall_time - old.wall_time > _KEPT_HEARTBEAT_SECONDS:
                 self.keyspace.call("HDEL", self.keys.heartbeats, b"%d" % old.lineage)
 
-    def disagreements(self, own: Heartbeat) -> dict[str, Any]:
-        """Each setting in which another live worker differs from `own`, with that worker's value.
-
-        A worker that was killed counts as live for up to `formats.LIVE_SECONDS`.
-        """
-        settings = Heartbeat.unpack(own.pack()).settings
-        return {
-            name: value
-            for other in self.heartbeats()
-            if other.lineage != own.lineage and other.is_live(own.wall_time)
-            for name, value in other.settings.items()
-            if settings.get(name, value) != value
-        }
-
     def manifests(self) -> list[Manifest]:
         return list(map(Manifest.unpack, self.keyspace.call("HVALS", self.keys.manifests)))
 
-    def set_aside(self, guard: Guard, rejections: Sequence[Rejection]) -> None:
-        """Add to the list of the last `MAX_REJECTIONS`, oldest first. An equal one is replaced."""
+    def replace_rejections(self, guard: Guard, packed: Sequence[bytes]) -> None:
+        """Set the list of rejected messages to the last of these `Rejection.pack()` values."""
         key = self.keys.rejections
-        commands: list[Command] = []
-        for rejection in rejections[-MAX_REJECTIONS:]:
-            packed = rejection.pack()
-            commands += ("LREM", key, 0, packed), ("LPUSH", key, packed)
-        if commands:
-            self.keyspace.write(guard, [*commands, ("LTRIM", key, 0, MAX_REJECTIONS - 1)])
-
-    def purge_rejections(self, user_ids: Collection[str]) -> None:
-        """Remove the set-aside messages whose text holds one of these ids. Needs no lease."""
-        for packed in self.keyspace.call("LRANGE", self.keys.rejections, 0, -1):
-            if mentions(packed, user_ids):
-                self.keyspace.call("LREM", self.keys.rejections, 0, packed)
+        pushes = [("LPUSH", key, each) for each in packed[-MAX_REJECTIONS:]]
+        self.keyspace.write(guard, [("UNLINK", key), *pushes])
 
     def user_ids(self) -> Iterator[str]:
         """Every id that has a user's keys, at least once. It takes a scan of all keys."""
