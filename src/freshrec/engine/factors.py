@@ -47,7 +47,6 @@ __all__ = [
     "learn_once",
     "predict",
     "prefetch_event",
-    "relearn",
     "standardised",
     "start_item",
     "start_user",
@@ -122,7 +121,7 @@ def learn(
         if histories.has(entry, histories.RATED):
             rater, rated = histories.user_of(history, place), histories.item_of(entry)
             target = scales.standard(factors.scale[0], entry["value"])
-            relearn(factors, rater, rated, target, entry["time"])
+            _replay(factors, rater, rated, target, entry["time"])
     return missed
 
 
@@ -143,7 +142,7 @@ def learn_once(factors: Factors, user: int, item: int, rating: float, time: floa
 
 
 @inlined
-def relearn(factors: Factors, user: int, item: int, target: np.float32, time: float) -> None:
+def _replay(factors: Factors, user: int, item: int, target: np.float32, time: float) -> None:
     """Replay a standardised rating. Only p and q move: the biases gain nothing from it."""
     error = bounded(target - estimate(factors, user, item, bin_row(factors, time), time))
     step_factors(factors, user, item, error, _REPLAY_SHARE * factors.rules.factor_rate)

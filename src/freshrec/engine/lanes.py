@@ -13,6 +13,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+_EXACT = ("contract",)  # an instruction without flags would be given the kernel's, and reordered
+
 
 class _LanesType(types.Type):  # type: ignore[misc]
     def __init__(self, width: int) -> None:
@@ -79,6 +81,8 @@ def _total(_context: Any, lanes: Any) -> Any:
 def _clamped(_context: Any, lanes: Any, limit: Any) -> Any:
     def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         vector, high = arguments[0], _spread(builder, lanes, [arguments[1]])
+        grain = _spread(builder, lanes, [ir.FloatType()(2.0**-26)])
+        vector = builder.fsub(builder.fadd(vector, grain, flags=_EXACT), grain, flags=_EXACT)
         for test, edge in (("<", high), (">", builder.fneg(high))):
             vector = builder.select(builder.fcmp_ordered(test, vector, edge), vector, edge)
         return vector
@@ -96,7 +100,7 @@ def _define(symbol: Any, instruction: str) -> None:
         left, right = arguments
         if signature.args[0] == types.float32:
             left = _spread(builder, signature.return_type, [left])
-        return getattr(builder, instruction)(left, right, flags=("contract",))
+        return getattr(builder, instruction)(left, right, flags=_EXACT)
 
     type_callable(symbol)(lambda _context: typer)
     lower_builtin(symbol, _LanesType, _LanesType)(build)
@@ -122,7 +126,7 @@ if TYPE_CHECKING:
         """The sum of the lanes."""
 
     def clamped(lanes: Any, limit: Any) -> Any:
-        """Each lane held within ±`limit`."""
+        """Each lane held within ±`limit`, and made 0 before it decays into a slow subnormal."""
 
 else:
     load = intrinsic(prefer_literal=True)(_load)
