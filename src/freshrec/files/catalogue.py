@@ -34,7 +34,8 @@ def add(
     database.execute(
         f"""INSERT INTO rows BY NAME
         SELECT {file} AS file, line, true AS in_catalogue,
-            concat('{{"op":"item","item":', to_json(coalesce(f_item, '')){members}, '}}') AS document,
+            concat('{{"op":"item","item":', to_json(coalesce(f_item, '')){members}, '}}')
+                AS document,
             CASE WHEN reason NOT NULL THEN reason || ' ' || detail
                 {given.id_faults("item", NOT_AN_ID)} END AS fault
         FROM given"""

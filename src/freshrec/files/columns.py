@@ -11,7 +11,7 @@ from freshrec.settings.events import plain_name
 Columns = dict[str, list[int]]
 """For each field, the numbers from 0 of the columns that hold it, the preferred one first."""
 
-_TIME_NAME = re.compile(r"(?i:date|time|stamp|[_ ]at$|[_ ]on$|_ts$)|[a-z]At$")
+_TIME_NAME = re.compile(r"(?i:^date|timestamp|(date|time|[_ ](at|on|ts|dt))(_utc|_ms)?$)|[a-z]At$")
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ EVENTS = Role(
     fields=("user", "item", "rating", "ts", "type", "id", "op"),
     needed=("user", "item"),
     unnamed=("user", "item", "rating", "ts"),
-    stand_ins={"user": ("sessionid", "session"), "ts": ("createdat",)},
+    stand_ins={"user": ("sessionid", "session")},
 )
 CATALOGUE = Role(
     "--item-columns",
@@ -97,18 +97,23 @@ class Chooser:
         for field in self.role.fields:
             if field not in self.chosen and (found := self._spelling(free, field)):
                 columns[field] = found
-        if "ts" in self.role.fields and "ts" not in columns | self.chosen:
-            timely = [column for column, name in enumerate(free) if _TIME_NAME.search(name)]
-            taken = {column for found in columns.values() for column in found}
-            if timely := [column for column in timely if column not in taken]:
-                self._only_one(names, "ts", timely)
-                columns["ts"] = timely
         if not as_messages:
             columns.pop("op", None)
             for field in ("user", "item", "rating"):
                 found = columns.get(field, [])
                 self._only_one(names, field, [c for c in found if "name" not in names[c].lower()])
-        return columns if "op" in columns else self._complete(names, columns)
+        if "op" in columns:
+            return columns
+        if "ts" in self.role.fields and "ts" not in columns and "ts" not in self.chosen:
+            timely = [column for column, name in enumerate(free) if _TIME_NAME.search(bare(name))]
+            timely = [c for c in timely if plain_name(names[c]) == "createdat"] or timely
+            self._only_one(names, "ts", timely)
+            columns |= {"ts": timely} if timely else {}
+        return self._complete(names, columns)
+
+    def is_guess(self, field: str, name: str) -> bool:
+        """Whether a column got its field neither from the user nor from a usual spelling."""
+        return field not in self.chosen and not name.isdecimal() and not fields.field_of(bare(name))
 
     def by_position(self, names: Sequence[str], unnamed: Sequence[str]) -> Columns:
         """The mapping of a file without a header, whose columns are usually `unnamed`."""

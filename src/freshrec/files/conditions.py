@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from freshrec.files import columns
-from freshrec.files.database import literal
+from freshrec.files.database import double, literal
 from freshrec.files.options import FileError
 
 _QUOTED = r"""'(?:[^']|'')*'|"(?:[^"]|"")*\""""
@@ -32,7 +32,7 @@ class Condition(NamedTuple):
     def sql(self, cell: str, number: str) -> str:
         """The test, given SQL for the cell as text and as a number."""
         if self.on_numbers:
-            return f"{number} {self.sign} {float(self.values[0])!r}::DOUBLE"
+            return f"{number} {self.sign} {double(float(self.values[0]))}"
         if self.sign not in ("=", "!="):
             return f"nullif({cell}, '') {self.sign} {literal(self.values[0])}"
         # 5 also matches 5.0, but 42 does not match the id 042.

@@ -38,5 +38,10 @@ def literal(text: str) -> str:
     return "('" + escaped.replace("\0", "' || chr(0) || '") + "')"
 
 
+def double(number: float) -> str:
+    """`number` in SQL, to the last bit."""
+    return f"'{float(number)!r}'::DOUBLE"
+
+
 def one_row(database: Database, query: str) -> tuple[Any, ...]:
     return database.execute(query).fetchall()[0]

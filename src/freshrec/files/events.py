@@ -1,10 +1,8 @@
-"""Check the rows of an event file, in `given`, by the rules for messages, and add them to `rows`."""
-
-import re
+"""Check an event file's rows, in `given`, by the rules for messages, and add them to `rows`."""
 
 from freshrec.events import fields
 from freshrec.files import given, numbers, times
-from freshrec.files.database import Database, literal, one_row
+from freshrec.files.database import Database, double
 from freshrec.files.options import FileError, ReadOptions
 from freshrec.files.sources import NOT_AN_ID
 from freshrec.settings.events import EventSettings, plain_name
@@ -26,13 +24,14 @@ def add(
     fault = f"""CASE WHEN reason IS NOT NULL THEN reason || ' ' || detail
         WHEN f_ts <> '' AND (seconds >= 0) IS NOT TRUE THEN 'bad_time ts must be a date, '
             || 'or Unix time in s, ms, µs or ns, from 1970 on, not ' || to_json(f_ts[:40])
-        WHEN seconds > {now + fields.MAX_SECONDS_AHEAD!r}::DOUBLE
+        WHEN seconds > {double(now + fields.MAX_SECONDS_AHEAD)}
             THEN 'future_time ts is more than a day ahead: ' || to_json(f_ts[:40])
         WHEN f_op <> '' THEN NULL
         WHEN coalesce(f_user, '') = '' THEN 'missing_field user is missing'
         WHEN coalesce(f_item, '') = '' THEN 'missing_field item is missing'
         {"".join(given.id_faults(field, NOT_AN_ID) for field in ("user", "item", "id"))}
-        WHEN f_rating <> '' AND (rating BETWEEN '{low!r}'::DOUBLE AND '{high!r}'::DOUBLE) IS NOT TRUE
+        WHEN f_rating <> ''
+            AND (rating BETWEEN {double(low)} AND {double(high)}) IS NOT TRUE
             THEN 'bad_rating rating must be a number from {low:g} to {high:g}, not '
                 || to_json(f_rating[:40])
     END"""
@@ -72,23 +71,3 @@ def weights(database: Database, settings: EventSettings, paths: list[str]) -> di
     if len(found) > MAX_TYPES:
         raise FileError(f"the files are over the limit of {MAX_TYPES:,} event types")
     return {kind: known[plain_name(kind)] for kind, *_ in found}
-
-
-def cut_off(database: Database, until: str | float | None) -> float | None:
-    """`--until` in Unix seconds. Like a time in a file, it is local unless it names a zone."""
-    if until is None:
-        return None
-    if isinstance(until, str) and not re.fullmatch(r"[\d.]+", until):
-        database.execute(
-            f"CREATE OR REPLACE TABLE given AS SELECT 1 AS line, {literal(until)} AS f_until"
-        )
-        seconds = None
-        if re.match(r"\d{4}", until):
-            (seconds,) = one_row(
-                database, f"SELECT {times.column_sql(database, 'f_until', None, [])} FROM given"
-            )
-        until = seconds or ""
-    try:
-        return fields.unix_seconds(until, "--until")
-    except fields.InvalidEventError as error:
-        raise FileError(str(error)) from None

@@ -2,6 +2,7 @@
 
 from freshrec.events import fields
 from freshrec.files import conditions, numbers
+from freshrec.files.columns import Chooser
 from freshrec.files.database import Database, one_row
 from freshrec.files.options import ReadOptions
 from freshrec.files.sources import Source
@@ -16,11 +17,12 @@ _NO_VALUE = "('\\N', 'NULL', 'null', 'Null', 'None', 'NA', 'N/A', 'n/a', '#N/A',
 def gather(
     database: Database,
     source: Source,
-    wanted_fields: tuple[str, ...],
+    chooser: Chooser,
     options: ReadOptions,
     report: FileReport,
 ) -> None:
     """Make `given`: `line`, `record`, `reason`, `detail`, and `f_user` and so on as text."""
+    wanted_fields = chooser.role.fields
     tests = conditions.parse(options.where, source.names)
     used = {
         field: found if source.is_json else _joined(source, field, found)
@@ -55,6 +57,13 @@ def gather(
                 FROM ({rows})));
         DROP TABLE IF EXISTS lines"""
     )
+    if (
+        "ts" in used
+        and chooser.is_guess("ts", source.names[used["ts"][0]])
+        and _durations(database)
+    ):
+        _rewrite(database, "f_ts", "NULL::VARCHAR")
+        del used["ts"]
     taken = {column for found in used.values() for column in found}
     report.mapping = {
         field: " / ".join(source.names[column] for column in found) for field, found in used.items()
@@ -85,6 +94,20 @@ def _joined(source: Source, field: str, found: list[int]) -> list[int]:
     return found[:1]
 
 
+def _rewrite(database: Database, column: str, value: str) -> None:
+    """Like UPDATE, whose changes would all have to fit in memory."""
+    database.execute(
+        f"CREATE OR REPLACE TABLE given AS SELECT * REPLACE ({value} AS {column}) FROM given"
+    )
+
+
+def _durations(database: Database) -> bool:
+    """Whether `f_ts`, from a column such as `watch_time`, holds numbers too small to be times."""
+    return bool(
+        one_row(database, "SELECT avg((try_cast(f_ts AS DOUBLE) < 1e7)::INT) > 0.5 FROM given")[0]
+    )
+
+
 def _filter(database: Database, tests: list[conditions.Condition], decimal: str | None) -> int:
     """Drop the rows that fail a test, and count them. Broken rows and operations stay."""
     passes = []
@@ -102,15 +125,18 @@ def _filter(database: Database, tests: list[conditions.Condition], decimal: str 
 def _tidy_ids(database: Database, field: str, notes: list[str]) -> None:
     """Undo a dataframe's 42.0 for 42, and point out ids that look like missing values."""
     cell = f"f_{field}"
-    floats, blanks = one_row(
+    floats, blanks, rounded = one_row(
         database,
         f"""SELECT bool_and({cell} LIKE '%.0' AND regexp_full_match({cell}, '\\d+\\.0')),
-            count(*) FILTER ({cell} IN {_NO_VALUE} OR {cell} IN ('NaN', 'nan'))
+            count(*) FILTER ({cell} IN {_NO_VALUE} OR {cell} IN ('NaN', 'nan')),
+            count(*) FILTER ({cell} LIKE '_.%E+__')
         FROM given WHERE reason IS NULL AND {cell} <> ''""",
     )
     if floats:
-        database.execute(f"UPDATE given SET {cell} = {cell}[:-3] WHERE {cell} LIKE '%.0'")
+        _rewrite(database, cell, f"{cell}[:-3]")
         notes.append(f"every {field} ends in .0, so 42.0 was read as the id 42")
+    if rounded:
+        notes.append(f"{rounded:,} rows have a {field} like 1.2E+15, which a spreadsheet rounded")
     if blanks:
         notes.append(
             f"{blanks:,} rows have a {field} such as NULL or NA, which was kept as an id; "

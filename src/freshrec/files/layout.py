@@ -7,8 +7,14 @@ from typing import NamedTuple
 from freshrec.files import text
 from freshrec.files.columns import EVENTS, Chooser, Columns
 
-DELIMITERS = {"::": "'::'", "\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}
-DELIMITERS[" "] = "spaces"
+DELIMITERS = {  # of two that fit equally well, the earlier is meant
+    "::": "'::'",
+    "\t": "tabs",
+    ";": "semicolons",
+    ",": "commas",
+    "|": "bars",
+    " ": "spaces",
+}
 MAX_TITLE_ROWS = 50
 _SAMPLE_LINES = 300
 _VALUE = re.compile(r"[-+]?\d[\d.,:/ TZ+-]*")  # a number or a time
@@ -83,7 +89,7 @@ def _start(rows: list[Row], chooser: Chooser) -> tuple[int, bool]:
     start = next(full, 0)
     cells, below = rows[start].cells, rows[start + 1 :]
     has_values = any(_VALUE.fullmatch(cell) for cell in cells)
-    above_values = any(_mostly(_VALUE, below, column) for column in range(len(cells)))
+    above_values = any(_mostly(_VALUE, below, column) for column, cell in enumerate(cells) if cell)
     counted = len(cells) > 2 and cells == [str(number) for number in range(len(cells))]
     if counted or (not has_values and (above_values or known[start] > 0)):
         return start + (counted and bool(below)), not counted

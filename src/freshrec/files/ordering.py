@@ -1,7 +1,7 @@
 """The table `rows`, which holds every file's checked rows, and `ordered`, which is handed out."""
 
 from freshrec.events.fields import FILE_ID_PREFIX
-from freshrec.files.database import Database, one_row
+from freshrec.files.database import Database, double, one_row
 
 _UNTIMED_STEP = 0.001
 _UNTIMED_SPAN = 3_600.0
@@ -33,21 +33,18 @@ def fill_times(database: Database, file: int, end: float, notes: list[str]) -> N
     if first is None:
         # So close together that no row's popularity has decayed much more than another's.
         step = min(_UNTIMED_STEP, _UNTIMED_SPAN / last_line)
-        database.execute(
-            f"UPDATE rows SET seconds = $end - ({last_line} - line) * $step WHERE {good}",
-            {"end": end, "step": step},
-        )
+        filled = f"{double(end)} - ({last_line} - line) * {double(step)}"
         notes.append("there are no times, so the order of the file is used")
-        return
-    database.execute(
-        f"""UPDATE rows SET seconds = coalesce(latest, $first) FROM (
-            SELECT line AS place, max(seconds) OVER (ORDER BY line ROWS UNBOUNDED PRECEDING)
-                AS latest FROM rows WHERE {good} QUALIFY seconds IS NULL
-        ) WHERE {good} AND line = place""",
-        {"first": first},
+    else:
+        above = "ORDER BY line ROWS UNBOUNDED PRECEDING"
+        filled = f"max(coalesce(seconds, {double(first)})) OVER ({above})"
+        if events:
+            notes.append(f"{events:,} rows have no time and were placed after the rows above them")
+    database.execute(  # not an UPDATE, whose changes would all have to fit in memory
+        f"""INSERT INTO rows SELECT * EXCLUDE (filled) REPLACE (filled AS seconds)
+        FROM (SELECT *, {filled} AS filled FROM rows WHERE {good}) WHERE seconds IS NULL;
+        DELETE FROM rows WHERE {good} AND seconds IS NULL"""
     )
-    if events:
-        notes.append(f"{events:,} rows have no time and were placed after the rows above them")
 
 
 def sort(database: Database, now: float) -> None:
@@ -57,13 +54,12 @@ def sort(database: Database, now: float) -> None:
         f"""CREATE TABLE ordered AS
         SELECT coalesce(user_id, '') AS user_id, coalesce(item_id, '') AS item_id,
             coalesce(rating, 'NaN') AS rating, coalesce(kind, '') AS kind,
-            least(coalesce(seconds, 0), $now) AS time, coalesce(document, '') AS document,
+            least(coalesce(seconds, 0), {double(now)}) AS time, coalesce(document, '') AS document,
             CASE WHEN document IS NULL THEN '{FILE_ID_PREFIX}' || lower(hex(digest)) || '-' ||
                 CASE WHEN has_id THEN 1 ELSE row_number()
                     OVER (PARTITION BY file, digest, user_id, item_id ORDER BY line) END
             ELSE '' END AS id, in_catalogue
         FROM rows WHERE fault IS NULL ORDER BY seconds NULLS FIRST, file, line""",
-        {"now": now},
     )
     database.execute(
         """CREATE TABLE rejected AS SELECT file, line, split_part(fault, ' ', 1) AS reason,

@@ -12,9 +12,9 @@ import orjson
 
 from freshrec.events.batch import Batch, Rejected
 from freshrec.events.decoding import Decoder, field_names, parse
-from freshrec.files import catalogue, events, given, ordering, sources
+from freshrec.files import catalogue, events, given, ordering, sources, times
 from freshrec.files.columns import CATALOGUE, EVENTS, Chooser
-from freshrec.files.database import Database, one_row
+from freshrec.files.database import Database, double, one_row
 from freshrec.files.options import FileError, ReadOptions
 from freshrec.files.summary import FileReport
 from freshrec.settings.events import EventSettings
@@ -62,7 +62,7 @@ class Preparation:
         self._options = options
         self._settings = settings
         self._now = now
-        self._until = events.cut_off(database, options.until)
+        self._until = times.cut_off(database, options.until)
         self._event_chooser = Chooser(EVENTS, options.columns)
         self._item_chooser = Chooser(CATALOGUE, options.item_columns)
         self.reports: list[FileReport] = []
@@ -90,7 +90,7 @@ class Preparation:
         """Make the tables `ordered` and `rejected`. Returns the weight of each event type."""
         database = self._database
         if self._until is not None:
-            late = f"fault IS NULL AND seconds >= '{self._until!r}'::DOUBLE"
+            late = f"fault IS NULL AND seconds >= {double(self._until)}"
             (self.after_until,) = one_row(database, f"DELETE FROM rows WHERE {late}")
         weights = events.weights(database, self._settings, [r.path for r in self.reports])
         with explained("sorting the files"):
@@ -101,7 +101,7 @@ class Preparation:
     def _gather(self, path: Path, chooser: Chooser, options: ReadOptions) -> tuple[int, FileReport]:
         source = sources.load(self._database, path, self._scratch, chooser, options.encoding)
         report = FileReport(str(path), source.format)
-        given.gather(self._database, source, chooser.role.fields, options, report)
+        given.gather(self._database, source, chooser, options, report)
         self.reports.append(report)
         return len(self.reports) - 1, report
 

@@ -7,7 +7,7 @@ from itertools import islice, repeat
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,7 +53,7 @@ def read(
 
 
 class FileLog:
-    """The good rows of some files: the catalogue, then events by time. It can be read repeatedly."""
+    """The good rows of some files, to be read at will: the catalogue, then events by time."""
 
     def __init__(self, database: Database, preparation: Preparation, decoder: Decoder) -> None:
         self.resources = ExitStack()
@@ -137,11 +137,13 @@ class FileLog:
             FROM ordered WHERE document <> ''""",
         )
         reasons = database.execute("SELECT reason, count(*) FROM rejected GROUP BY 1 ORDER BY 1")
-        return Summary(
-            self._reports,
+        by_reason = dict(reasons.fetchall())
+        examples = list(islice(self.rejections(), _EXAMPLES))
+        counts: tuple[Any, ...] = (
             *interactions,
             *others,
-            after_until=preparation.after_until,
-            rejected_by_reason=dict(reasons.fetchall()),
-            examples=list(islice(self.rejections(), _EXAMPLES)),
+            preparation.after_until,
+            by_reason,
+            examples,
         )
+        return Summary(self._reports, *counts)

@@ -1,10 +1,11 @@
 """Open a file of any supported format as numbered rows of text cells."""
 
+import csv
 import gzip
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from io import BufferedReader, TextIOWrapper
+from io import TextIOWrapper
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -22,6 +23,7 @@ MAX_JSON_ARRAY_LENGTH = 100_000_000
 NOT_AN_ID = text.BAD_QUOTES
 """The cell of an id column whose JSON value is neither text nor an integer."""
 
+_TIDY_RECORD = f"({text.NEXT_CELL}|[!-~]( [!-~]+)*)*"  # ASCII, with nothing to trim
 _UNSUPPORTED = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
@@ -60,20 +62,21 @@ def load(
                 raise FileError(f"this is {what}")
         if magic.startswith(b"PAR1\x15"):
             return _parquet(database, path, scratch, chooser)
-        stream = BufferedReader(gzip.open(raw)) if magic.startswith(b"\x1f\x8b") else raw
-        with text.decoded(stream, encoding) as decoded:  # type: ignore[arg-type]
+        stream = gzip.GzipFile(fileobj=raw) if magic.startswith(b"\x1f\x8b") else raw
+        with text.decoded(stream, encoding) as decoded:
             return _text(database, decoded, chooser)
 
 
 def _text(database: Database, decoded: TextIOWrapper, chooser: Chooser) -> Source:
     blocks = text.blocks(decoded)
     first = next(blocks, "")
-    if not first.strip():
+    start = first.lstrip()[:10_000]
+    if not start:
         raise FileError("the file is empty")
-    if re.match(r"\s*\[\s*[{\]]", first) and not re.search(r"\]\s*\n\s*\{", first):
+    if re.match(r"\[\s*[{\]]", start) and "]\n{" not in start:
         _load_lines(database, [_array_as_lines(chain([first], blocks))])
         return _json(database, "a JSON array", chooser)
-    if re.match(r'\s*(.*\n\s*)?\{\s*"', first):
+    if re.match(r'(.*\n\s*)?\{\s*"', start):  # the first line may be a damaged one
         _load_lines(database, chain([first], blocks))
         return _json(database, "JSON lines", chooser)
     found = layout.detect(first, chooser)
@@ -98,17 +101,20 @@ def _delimited(found: layout.Layout) -> Source:
     if width > MAX_COLUMNS:
         raise FileError(f"the file is over the limit of {MAX_COLUMNS:,} columns")
     # A row may leave out its last cells, but one that ends before its time was cut short.
-    least = 1 + found.columns.get("ts", [0])[0]
+    least = max(min(2, width), 1 + found.columns.get("ts", [0])[0])
     header = f"(SELECT record FROM lines WHERE line = {found.first_line})" if found.header else "''"
     rows = f"""
         SELECT *, CASE WHEN detail IS NOT NULL THEN 'bad_field' END AS reason FROM (
             SELECT *, CASE
-                WHEN record = '{text.BAD_QUOTES}' THEN 'a quote is not closed where its cell ends'
+                WHEN record = '{text.BAD_QUOTES}' THEN 'a quote is not closed where its cell ends, '
+                    || 'or the cell is over {csv.field_size_limit():,} characters '
+                    || 'or {text.MAX_LINES_IN_ROW:,} lines'
                 WHEN len(cells) < {least} OR (len(cells) > {width}
                     AND trim(array_to_string(cells[{width + 1}:], '')) <> '')
                 THEN 'the row has ' || len(cells) || ' cells where the file has {width} columns'
             END AS detail
-            FROM (SELECT *, string_split(record, '{text.NEXT_CELL}') AS cells FROM lines
+            FROM (SELECT *, string_split(record, '{text.NEXT_CELL}') AS cells,
+                    regexp_full_match(record, '{_TIDY_RECORD}') AS tidy FROM lines
                 WHERE line >= {found.first_line} AND record <> {header}
                 AND regexp_matches(record, '[^\\s\u00a0{text.NEXT_CELL}]')))"""
 
@@ -122,8 +128,8 @@ def _delimited(found: layout.Layout) -> Source:
 
 
 def _trimmed(cell: str) -> str:
-    edges = f"\\s\u00a0\u200b{text.LINE_BREAK}"
-    return f"""CASE WHEN regexp_full_match({cell}, '[!-~]*') THEN {cell} ELSE replace(
+    edges = f"\\s\\x00\u00a0\u200b{text.LINE_BREAK}"
+    return f"""CASE WHEN tidy THEN {cell} ELSE replace(
         regexp_replace({cell}, '^[{edges}]+|[{edges}]+$', '', 'g'), '{text.LINE_BREAK}', chr(10))
     END"""
 

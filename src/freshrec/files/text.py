@@ -5,6 +5,7 @@ import csv
 import json
 from collections import deque
 from collections.abc import Iterable, Iterator
+from gzip import GzipFile
 from io import BufferedReader, TextIOWrapper
 from itertools import chain
 
@@ -20,10 +21,10 @@ LINE_BREAK = "\x1e"
 BAD_QUOTES = "\ufffe"
 UNDECODABLE = "\uffff"
 
-codecs.register_error("freshrec.mark", lambda error: (UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("freshrec.mark", lambda error: (UNDECODABLE, error.end))
 
 
-def decoded(stream: BufferedReader, encoding: str | None) -> TextIOWrapper:
+def decoded(stream: BufferedReader | GzipFile, encoding: str | None) -> TextIOWrapper:
     """`stream` as text with "\\n" line ends, and UNDECODABLE in place of bad bytes."""
     try:
         encoding = encoding or json.detect_encoding(stream.peek(4)[:4])

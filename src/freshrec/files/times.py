@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from datetime import date, datetime
 
-from freshrec.files.database import Database, one_row
-from freshrec.files.numbers import number_sql
+from freshrec.files.database import Database, literal, one_row
+from freshrec.files.numbers import is_plain, number_sql
 from freshrec.files.options import FileError
 
 MAX_DAYS = 200_000
@@ -13,7 +13,7 @@ MAX_DAYS = 200_000
 _ISO = r"\d{4}-\d\d-\d\d([T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 _WRITTEN = (
     r"^(.*?)(?:(?:[T:_]|[\s,]+(?:AT\s+)?)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*(?:([AP])\.?M\.?)?"
-    r"\s*(?:Z|UTC|GMT)?\s*([-+]\d\d(?::?\d\d)?)?(?:\s*UTC|\s*\(.*\))?(\s\d{4})?)?$"
+    r"\s*(?:Z|UTC|GMT)?\s*([-+]\d\d(?::?\d\d)?)?(?:\s*UTC|\s*\(.*\)|\[.*\])?(\s\d{4})?)?$"
 )
 _PARTS = ["day", "hour", "minute", "second", "fraction", "half", "zone", "year"]
 _MONTHS = ("JAN", "FEB", "MAR", "APR", "MAY", "JUN", "JUL", "AUG", "SEP", "OCT", "NOV", "DEC")
@@ -22,6 +22,10 @@ _SPREADSHEET_1970 = 25_569  # spreadsheets count days from the end of 1899
 
 def column_sql(database: Database, column: str, date_order: str | None, notes: list[str]) -> str:
     """SQL for a column of `given` as Unix seconds, or NULL where a value is no time."""
+    if is_plain(database, column, r"\d{1,4}|\d{9,10}"):
+        return f"try_cast({column} AS DOUBLE)"
+    if is_plain(database, column, _ISO):
+        return _instant(column)
     number = number_sql(column, ".")
     low, high, texts, packed = one_row(
         database,
@@ -41,8 +45,24 @@ def column_sql(database: Database, column: str, date_order: str | None, notes: l
     if not texts:
         return from_number
     _parse_written(database, column, number, date_order)
-    return f"""CASE WHEN regexp_full_match({column}, '{_ISO}') THEN {_instant(column)} ELSE coalesce(
-        {from_number}, (SELECT seconds FROM written_{column} WHERE cell = {column})) END"""
+    return f"""CASE WHEN regexp_full_match({column}, '{_ISO}') THEN {_instant(column)}
+        ELSE coalesce({from_number},
+            (SELECT seconds FROM written_{column} WHERE cell = {column})) END"""
+
+
+def cut_off(database: Database, until: str | float | None) -> float | None:
+    """`--until` in Unix seconds. Like a time in a file, it is local unless it names a zone."""
+    if not isinstance(until, str):
+        return until
+    seconds = None
+    if re.match(r"\d{4}[-/.]\d\d?[-/.]|\d{8}", until):
+        database.execute(f"CREATE TABLE given AS SELECT 1 AS line, {literal(until)} AS cut")
+        (seconds,) = one_row(database, f"SELECT {column_sql(database, 'cut', None, [])} FROM given")
+    if seconds is None:
+        raise FileError(
+            "--until must be Unix time, or a date such as 2025-01-31 or 2025-01-31T18:00"
+        )
+    return float(seconds)
 
 
 def _unix(cell: str, number: str) -> str:
@@ -64,7 +84,7 @@ def _instant(iso: str) -> str:
 
 
 def _parse_written(database: Database, column: str, number: str, order: str | None) -> None:
-    """Make a table of the seconds for each other spelling. Only distinct days pass through Python."""
+    """Make a table of the seconds for other spellings. Only distinct days pass through Python."""
     tidy = "regexp_replace(upper(trim(cell)), '[\u00a0\u202f]', ' ', 'g')"
     tidy = f"regexp_replace({tidy}, '^(\\d{{8}}T\\d\\d)(\\d\\d)(\\d\\d)', '\\1:\\2:\\3')"
     database.execute(

@@ -17,8 +17,7 @@ _GENRES = {
     "fantasy": "Dragon Sorcerer Griffin Amulet Goblin Spellbook Citadel Wyvern",
     "nature": "Glacier Reef Rainforest Migration Tundra Estuary Albatross Savanna",
 }
-_OPENINGS = ("Copper", "Velvet", "Tuesday", "Borrowed", "Paper", "Ninth", "Crooked", "Amber")
-_OPENINGS += ("Northern", "Marble")
+_OPENINGS = "Copper Velvet Tuesday Borrowed Paper Ninth Crooked Amber Northern Marble"
 _OFFERS = 6
 
 
@@ -31,10 +30,10 @@ class DemoWorld:
         self._rng = rng = np.random.default_rng(seed)
         genres = list(_GENRES)
         titles = [
-            rng.permutation([f"The {a} {b}" for a in _OPENINGS for b in nouns.split()]).tolist()
+            rng.permutation([f"The {a} {b}" for a in _OPENINGS.split() for b in nouns.split()])
             for nouns in _GENRES.values()
         ]
-        self._titles = [title for across in zip(*titles, strict=True) for title in across]
+        self._titles = [str(title) for across in zip(*titles, strict=True) for title in across]
         items = len(self._titles)
         self._tags = [(genres[item % len(genres)], "synthetic") for item in range(items)]
         self._user_ids, self._item_ids = sampling.names("u", users), sampling.names("i", items)
