@@ -7,7 +7,7 @@ from freshrec.log.errors import LogError, LogLost, MessageTooLarge
 from freshrec.log.interface import MAX_MESSAGE_BYTES, Message
 from freshrec.log.position import Partition
 
-_RUN_MESSAGES = 4096
+_RUN_MESSAGES = 1024  # with more, the producer's futures live to meet the garbage collector
 _RUN_BYTES = 1 << 20
 
 _START_AGAIN = (

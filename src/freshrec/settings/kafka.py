@@ -1,5 +1,6 @@
 """Settings of the Kafka connection and of our own topic."""
 
+import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, FilePath, SecretStr, field_validator, model_validato
 from freshrec.settings.fields import Seconds, SettingsGroup
 
 TopicName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+_BROKER = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?")
 
 
 class KafkaSettings(SettingsGroup):
@@ -61,8 +63,9 @@ class KafkaSettings(SettingsGroup):
         if kafka is None:
             return None
         brokers = [broker.strip() for broker in kafka.split(",")]
-        if not all(brokers) or any(mark in kafka for mark in "/@"):
-            raise ValueError("write host:port, or several with commas, with no scheme or password")
+        for broker in brokers:
+            if not (match := _BROKER.fullmatch(broker)) or int(match["port"] or 0) > 65_535:
+                raise ValueError("write host:port, or several with commas, and no scheme or login")
         return ",".join(brokers)
 
     @field_validator("kafka_sasl", mode="before")

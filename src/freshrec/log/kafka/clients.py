@@ -1,9 +1,11 @@
 """Opens kafka-python's clients from our settings, and turns their errors into ours."""
 
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from urllib.parse import urlsplit
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 
@@ -69,8 +71,7 @@ class Clients:
             if isinstance(error, errors.AuthorizationError):
                 raise LogError(f"{cause} Grant the access that docs/kafka.md lists.") from error
             if isinstance(error, errors.RetriableError | errors.IllegalStateError):
-                advice = "Check that Kafka is running, its address, and the TLS and SASL settings."
-                raise LogOutage(f"{cause} {advice}") from error
+                raise LogOutage(cause) from error
             raise LogError(cause) from error
 
     def _open(self, kind: Any, **options: object) -> Any:
@@ -84,10 +85,32 @@ class Clients:
         try:
             with self.explained("reach Kafka"):
                 return kind(**self._shared | options, kafka_client=network)
-        except BaseException:
+        except BaseException as error:
             for opened in networks:
                 opened.close()
+            if isinstance(error, LogOutage):
+                raise self._why_unreachable() from error
             raise
+
+    def _why_unreachable(self) -> LogError:
+        """The client reports a refused connection, certificate or login alike, as a timeout."""
+        cause = f"Cannot reach Kafka at {self.settings.kafka}"
+        broker = urlsplit(f"//{self._shared['bootstrap_servers'][0]}")
+        try:
+            with socket.create_connection((broker.hostname, broker.port or 9092), 1) as link:
+                if tls := self._shared["ssl_context"]:
+                    tls.wrap_socket(link, server_hostname=broker.hostname).close()
+        except ssl.SSLCertVerificationError as error:
+            advice = "Name its authority's certificate in kafka_ca_file."
+            return LogError(f"{cause}: its certificate fails: {error.verify_message}. {advice}")
+        except (ssl.SSLError, ConnectionResetError) as error:
+            return LogOutage(f"{cause}: TLS fails ({error}). Check the port and kafka_tls.")
+        except OSError as error:
+            return LogOutage(f"{cause}: {error.strerror or error}. Is it running?")
+        return LogOutage(
+            f"{cause}: it accepts a connection but does not let us in. Unless it is starting, "
+            "check kafka_username, kafka_password, kafka_sasl and kafka_tls."
+        )
 
 
 def _tls(settings: KafkaSettings) -> ssl.SSLContext:

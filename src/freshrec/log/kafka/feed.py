@@ -47,11 +47,12 @@ class KafkaFeed:
                         raise _deleted(topic)
                     raise LogError(f"Kafka at {clients.settings.kafka} has no topic {topic}.")
             self._position = self._start(position, sources or [self._own_topic], start_time)
-            self._records: Records | None = Records(clients, self._position)
+            self._records: Records | None = Records(clients, self._position, ahead=True)
         except BaseException:
             self._admin.close()
             raise
         self._paused: set[Partition] = set()
+        self._ahead = True
         self._marks: Position = {}  # high-water marks as they were before the running survey
         self._blocked: set[Partition] = set()  # those with an open transaction
         self._surveyor = ThreadPoolExecutor(1, "freshrec-survey")
@@ -127,7 +128,8 @@ class KafkaFeed:
 
     def _chunks(self, wait: float) -> list[Chunk]:
         # After any failure the consumer is replaced, and the new one starts at our own position.
-        records = self._records = self._records or Records(self._clients, self._position)
+        records = self._records or Records(self._clients, self._position, ahead=self._ahead)
+        self._records = records
         try:
             polled = records.poll(wait, self._paused)
             chunks = [
@@ -138,6 +140,7 @@ class KafkaFeed:
             ]
         except Undecodable as error:
             logger.warning("Reading again what could not be unpacked: %s", error)
+            self._ahead = False  # or a bad record in a paused partition would stop the others
             self._disconnect()
             chunks = self._pass_undecodable()
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:

@@ -33,9 +33,15 @@ class Undecodable(Exception):
 
 
 class Records:
-    """Reads from `position` on. It never resets an offset, and skips aborted transactions."""
+    """Reads from `position` on. It never resets an offset, and skips aborted transactions.
 
-    def __init__(self, clients: Clients, position: Mapping[Partition, int]) -> None:
+    With `ahead`, a paused partition is read one fetch further, so resuming it costs no wait.
+    """
+
+    def __init__(
+        self, clients: Clients, position: Mapping[Partition, int], *, ahead: bool = False
+    ) -> None:
+        self._ahead = ahead
         self._consumer = clients.consumer(**_OPTIONS)
         self._partitions = {partition: TopicPartition(*partition) for partition in position}
         self._paused: Set[Partition] = frozenset()
@@ -49,7 +55,7 @@ class Records:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            self._pause(paused)
+            self._pause(self._held.keys() & paused if self._ahead else paused)
             self._take(timeout if self._held.keys() <= paused else 0)
             return {each: _columns(self._held.pop(each)) for each in self._held.keys() - paused}
         finally:

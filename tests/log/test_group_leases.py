@@ -1,0 +1,118 @@
+"""No two workers ever hold a lease on one partition."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+from kafka import KafkaConsumer
+
+from deploy.local.process import wait_until
+from freshrec.log import LogError
+
+MEMBER = """
+import json, sys
+from freshrec.log.kafka import KafkaLog
+from freshrec.settings.kafka import KafkaSettings
+
+kafka, topic = sys.argv[1:]
+group = KafkaLog(KafkaSettings(kafka=kafka, topic=topic, group_timeout=2)).join(topic, {})
+for _ in sys.stdin:
+    share = group.share()
+    print(json.dumps([sorted(share.owned), share.epoch, share.lease_until]), flush=True)
+"""
+
+
+class Referee:
+    """Remembers every lease it was shown, and fails on one that overlaps another member's."""
+
+    def __init__(self):
+        self.leases = {}
+
+    def holdings(self, *groups):
+        holdings = []
+        for group in groups:
+            share, now = group.share(), time.monotonic()
+            owned = share.owned if share.lease_until > now else frozenset()
+            for number in owned:
+                holder, until = self.leases.get(number, (group, 0))
+                assert holder is group or until <= now
+                self.leases[number] = (group, share.lease_until)
+            holdings.append(len(owned))
+        return sorted(holdings)
+
+
+def test_members_join_and_leave_without_overlap(kafka_log, admin, topic, closed):
+    log, referee = kafka_log(partitions=4), Referee()
+    log.create()
+    first = closed(log.join(topic, {}))
+    wait_until(lambda: referee.holdings(first) == [4], "one owner")
+    epoch = first.share().epoch
+    second = closed(log.join(topic, {}))
+    wait_until(lambda: referee.holdings(first, second) == [2, 2], "an even split")
+    assert first.share().epoch != epoch
+
+    admin.create_partitions({topic: 6})
+    wait_until(lambda: referee.holdings(first, second) == [3, 3], "the new partitions")
+    assert first.share().count == second.share().count == 6
+
+    first.close()
+    wait_until(lambda: referee.holdings(first, second) == [0, 6], "a takeover")
+
+
+def test_a_frozen_member_wakes_without_a_lease(kafka, kafka_log, topic, closed):
+    log = kafka_log(group_timeout=2)
+    log.create()
+    command = [sys.executable, "-c", MEMBER, kafka, topic]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as member:
+
+        def its_share():
+            member.stdin.write(b"\n")
+            member.stdin.flush()
+            return json.loads(member.stdout.readline())
+
+        try:
+            wait_until(lambda: its_share()[0] == [0, 1, 2], "the first member's share")
+            _, old_epoch, _ = its_share()
+            member.send_signal(signal.SIGSTOP)
+            heir = closed(log.join(topic, {}))
+            wait_until(lambda: heir.share().owned == {0, 1, 2}, "a takeover")
+            taken_over = time.monotonic()
+            member.send_signal(signal.SIGCONT)
+
+            def rejoined():
+                owned, epoch, lease_until = its_share()
+                assert epoch != old_epoch or lease_until < taken_over
+                return epoch != old_epoch and owned
+
+            wait_until(rejoined, "the woken member's new share")
+            assert heir.share().owned.isdisjoint(its_share()[0])
+        finally:
+            member.kill()
+
+
+def test_lag_tools_see_the_workers_offsets(kafka_log, admin, topic, closed):
+    log, source = kafka_log(partitions=2), f"{topic}-source"
+    log.create()
+    admin.create_topics([source], wait_for_metadata=True)
+    group = closed(log.join(topic, {}))
+    position = {(topic, 0): 5, (topic, 1): 7, (source, 0): 9}
+    group.commit(position)
+
+    def committed():
+        offsets = admin.list_group_offsets(topic)[topic]
+        return {partition: each.offset for partition, each in offsets.items()}
+
+    wait_until(lambda: committed() == position, "the commit")
+
+
+def test_a_group_of_another_program_is_refused(kafka, kafka_log, topic, closed):
+    log = kafka_log()
+    log.create()
+    stranger = closed(KafkaConsumer(topic, bootstrap_servers=kafka, group_id=topic))
+    wait_until(lambda: stranger.poll(200) or stranger.assignment(), "the stranger to join")
+    group = closed(log.join(topic, {}))
+    with pytest.raises(LogError, match="Choose another name"):
+        wait_until(lambda: group.share().owned, "the refusal")

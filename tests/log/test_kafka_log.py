@@ -1,0 +1,229 @@
+"""What is particular to Kafka: other producers, security, and topics that change under us."""
+
+import subprocess
+import sys
+import threading
+import time
+
+import pytest
+from kafka import KafkaProducer, TopicPartition
+from kafka.admin import ConfigResource
+
+from deploy.local import free_port, program
+from deploy.local.process import wait_until
+from freshrec.log import LogError, LogLost, LogOutage
+from tests.log.reading import drain, numbered, values
+
+
+@pytest.fixture
+def producer(kafka, closed):
+    return lambda **options: closed(KafkaProducer(bootstrap_servers=kafka, **options))
+
+
+@pytest.fixture
+def kcat(kafka, topic):
+    def send(lines, *options):
+        command = [program("kcat"), "-P", "-b", kafka, "-t", topic, *options]
+        subprocess.run(command, input=b"\n".join(lines) + b"\n", check=True, timeout=60)
+
+    return send
+
+
+@pytest.fixture
+def secure(broker):
+    return {
+        "kafka": broker.secure_address,
+        "kafka_username": broker.username,
+        "kafka_password": broker.password,
+        "kafka_ca_file": broker.certificate.file,
+    }
+
+
+def poll_for_ever(feed):
+    wait_until(lambda: feed.poll(0.2) is None, "the feed to fail")
+
+
+def test_the_topic_is_created_once_with_safe_settings(kafka_log, admin, topic):
+    kafka_log(retention="2d").create()
+    kafka_log(partitions=5).create()
+    configs = admin.describe_configs([ConfigResource("topic", topic)])["topic"][topic]
+    assert configs["message.timestamp.type"]["value"] == "LogAppendTime"
+    assert configs["retention.ms"]["value"] == "172800000"
+    assert len(admin.describe_topics([topic])[0]["partitions"]) == 3
+
+
+def test_a_compacted_topic_is_refused(kafka_log, admin, topic):
+    admin.create_topics({topic: {"configs": {"cleanup.policy": "compact"}}}, wait_for_metadata=True)
+    with pytest.raises(LogError, match="compacted"):
+        kafka_log().append(numbered(1))
+
+
+def test_keys_land_where_the_java_partitioner_puts_them(kafka_log, kcat, closed):
+    keys = [f"{'é' * (n % 3)}user{n**3}" for n in range(60)]
+    log = kafka_log()
+    log.append([(key, key.encode()) for key in keys])
+    kcat([f"{key}={key}".encode() for key in keys], "-K=", "-X", "partitioner=murmur2")
+    chunks = drain(closed(log.read({})))
+    assert len(values(chunks)) == 120
+    assert len({(value, chunk.partition) for chunk in chunks for value in chunk.values}) == 60
+
+
+def test_every_codec_and_a_null_value_are_read(kafka_log, kcat, producer, topic, closed):
+    log = kafka_log()
+    log.create()
+    sent = []
+    for codec in ["gzip", "snappy", "lz4", "zstd"]:
+        lines = [f"{codec} {n} {'again ' * 50}".encode() for n in range(20)]
+        kcat(lines, "-z", codec)
+        producer(compression_type=codec).send(topic, lines[0]).get(30)
+        sent += [*lines, lines[0]]
+    producer().send(topic, None, key=b"u").get(30)
+    read = values(drain(closed(log.read({}))))
+    read.remove(None)
+    assert sorted(read) == sorted(sent)
+
+
+def test_only_committed_transactions_are_read(kafka_log, producer, topic, closed):
+    log = kafka_log(partitions=1)
+    log.create()
+    feed = closed(log.read({}))
+    writer = producer(transactional_id=topic)
+    writer.init_transactions()
+
+    def begin(value):
+        writer.begin_transaction()
+        writer.send(topic, value).get(30)
+
+    begin(b"kept")
+    writer.commit_transaction()
+    begin(b"aborted")
+    read = values(drain(feed))
+
+    def no_backlog(offset):
+        read.extend(values(feed.poll(0.1)))
+        return feed.position == feed.fetch_ends() == feed.ends == {(topic, 0): offset}
+
+    wait_until(lambda: no_backlog(2), "an open transaction not to count as backlog")
+    writer.abort_transaction()
+    wait_until(lambda: no_backlog(4), "the abort marker to be passed")
+    assert read == [b"kept"]
+
+
+def test_a_record_the_client_cannot_unpack_is_passed(kafka_log, kcat, closed):
+    log = kafka_log(partitions=1)
+    log.append([("u", b"before")])
+    kcat([b"poison"], "-H", b"\xff=a header name that is not UTF-8")
+    log.append([("u", b"after")])
+    feed = closed(log.read({}))
+    read = values(feed.poll(30))
+    feed.pause(feed.position)  # the client would now forget its error, and spin
+    feed.poll(0)
+    feed.resume(feed.position)
+    assert read + values(drain(feed)) == [b"before", None, b"after"]
+
+
+def test_source_topics_are_read_from_the_start_time(kafka_log, admin, producer, topic, closed):
+    log, source, now = kafka_log(), f"{topic}-source", time.time()
+    log.append([("u", b"backfill")])
+    with pytest.raises(LogError, match=f"no topic {source}"):
+        log.read({}, sources=[source])
+    admin.create_topics({source: {"num_partitions": 1}}, wait_for_metadata=True)
+    writer = producer()
+    for value, stamp in [(b"old", now - 60), (b"from a fast clock", now + 600)]:
+        writer.send(source, value, timestamp_ms=int(stamp * 1000)).get(30)
+    chunks = drain(closed(log.read({}, sources=[source], start_time=time.time())))
+    assert sorted(values(chunks)) == [b"backfill", b"from a fast clock"]
+    assert max(chunk.arrivals[0] for chunk in chunks) <= time.time()
+
+
+def test_an_added_partition_is_read_from_its_start(kafka_log, admin, producer, topic, closed):
+    log = kafka_log(partitions=1)
+    log.create()
+    feed = closed(log.read({}))
+    admin.create_partitions({topic: 2})
+    wait_until(lambda: len(admin.describe_topics([topic])[0]["partitions"]) == 2, "the partition")
+    producer().send(topic, b"new", partition=1).get(30)
+    (chunk,) = feed.poll(30)
+    assert (chunk.partition, chunk.values) == ((topic, 1), [b"new"])
+
+
+def test_retention_past_the_position_stops_the_feed(kafka_log, admin, topic, closed):
+    log = kafka_log(partitions=1)
+    log.append(numbered(10))
+    feed = closed(log.read({(topic, 0): 2}))
+    admin.delete_records({TopicPartition(topic, 0): 5})
+    with pytest.raises(LogLost, match="Retention has deleted messages 2 to 4"):
+        poll_for_ever(feed)
+    with pytest.raises(LogLost, match="Retention has deleted messages 2 to 4"):
+        log.read({(topic, 0): 2})
+    assert values(drain(closed(log.read({})))) == [b"5", b"6", b"7", b"8", b"9"]
+
+
+def test_a_deleted_or_recreated_topic_stops_the_feed(kafka_log, admin, topic, closed):
+    log = kafka_log()
+    log.append(numbered(10))
+    feed, impatient = closed(log.read({})), closed(kafka_log(kafka_timeout=1).read({}))
+    drain(feed)
+    admin.delete_topics([topic])
+    with pytest.raises(LogLost, match="deleted"):
+        poll_for_ever(impatient)
+    with pytest.raises(LogLost, match="deleted"):
+        log.read(feed.position, identity=feed.identity)
+    kafka_log().append(numbered(100))
+    with pytest.raises(LogLost, match="recreated"):
+        poll_for_ever(feed)
+
+
+@pytest.mark.parametrize("mechanism", ["plain", "SCRAM-SHA-512"])
+def test_sasl_over_tls_reaches_every_client(kafka_log, secure, mechanism, topic, closed):
+    log = kafka_log(**secure, kafka_sasl=mechanism)
+    log.append([("u", b"private")])
+    assert values(drain(closed(log.read({})))) == [b"private"]
+    group = closed(log.join(topic, {}))
+    wait_until(lambda: group.share().owned, "a share")
+
+
+def test_a_wrong_password_is_named_and_stays_secret(kafka_log, secure, caplog):
+    caplog.set_level("DEBUG")
+    with pytest.raises(LogError, match="kafka_password") as raised:
+        kafka_log(**secure | {"kafka_password": "hunter2"}, kafka_timeout=1).create()
+    assert "hunter2" not in f"{raised.value} {caplog.text}"
+
+
+def test_an_untrusted_certificate_is_refused(kafka_log, secure):
+    with pytest.raises(LogError, match=r"certificate fails.*kafka_ca_file"):
+        kafka_log(**secure | {"kafka_ca_file": None}, kafka_timeout=1).create()
+
+
+def test_an_absent_broker_is_named_and_leaves_no_thread(kafka_log):
+    address, threads = f"127.0.0.1:{free_port()}", set(threading.enumerate())
+    with pytest.raises(LogOutage, match=address):
+        kafka_log(kafka=address, kafka_timeout=1).append(numbered(1))
+    wait_until(lambda: set(threading.enumerate()) <= threads, "the client's thread to end", 5)
+
+
+def test_a_broker_crash_is_waited_out(broker, kafka_log, topic, closed):
+    log = kafka_log(kafka_timeout=2)
+    log.append(numbered(100))
+    feed, group = closed(log.read({})), closed(log.join(topic, {}))
+    read = values(drain(feed))
+    wait_until(lambda: group.share().owned, "a share")
+    broker.kill()
+    try:
+        with pytest.raises(LogOutage):
+            log.append([("u", b"refused")])
+        with pytest.raises(LogOutage):
+            feed.fetch_ends(0.2)
+        assert feed.poll(0.1) == []
+        assert group.share().lease_until < time.monotonic()
+    finally:
+        broker.start()
+    kafka_log().append(numbered(100, start=100))
+    log.append(numbered(100, start=200))
+    assert sorted(map(int, read + values(drain(feed)))) == list(range(300))
+    wait_until(lambda: group.share().lease_until > time.monotonic(), "a new lease")
+
+
+def test_importing_the_package_loads_no_client():
+    code = "import sys, freshrec.log.sqlite; print({'kafka', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"set()\n"
