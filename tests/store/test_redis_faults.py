@@ -46,6 +46,14 @@ def test_a_worker_and_a_reader_need_only_their_prefix_and_no_dangerous_command(t
         assert b'"b"' in stored_list(opened(f"redis://r:pw@{server.address}"))
 
 
+def test_a_cluster_reader_needs_only_the_documented_commands(redis_cluster, redis_cluster_url):
+    rights = "~freshrec:* +@read +cluster|slots +command"
+    for node in redis_cluster.nodes:
+        node.call("ACL SETUSER", "r", "on", ">pw", *rights.split())
+    Publisher(opened(redis_cluster_url), "ab").publish().write("u", likes="b")
+    assert b'"b"' in stored_list(opened(f"redis://r:pw@{redis_cluster.nodes[0].address}"))
+
+
 def test_a_restart_from_an_older_dump_is_a_loss(tmp_path):
     with Redis(tmp_path) as server:
         store = opened(server.url)

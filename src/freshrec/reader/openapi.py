@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 
+from freshrec.reader.limits import MAX_URL_BYTES
 from freshrec.reader.routes import ROUTES, Route
 from freshrec.reader.schemas import PARAMETERS, SCHEMAS, Schema, named
 
@@ -64,6 +65,8 @@ def _operation(path: str, route: Route) -> Schema:
             for status, text in sorted(failures.items())
         },
     }
+    if route.parameters:
+        operation["responses"]["414"] = {"description": f"The URL is over {MAX_URL_BYTES} bytes."}
     if route.body:
         operation["requestBody"] = {"required": True, "content": _json(route.body)}
     return operation
