@@ -1,0 +1,73 @@
+"""The `freshrec` command. Only the chosen command is imported, so `--help` is quick."""
+
+import sys
+from collections.abc import Sequence
+
+# By section: each command's module in this package, and its summary.
+COMMANDS = {
+    "run": {
+        "up": ("up", "Run everything in one process, with files or a demo if you like."),
+        "worker": ("services", "Learn from Kafka and publish to Redis."),
+        "reader": ("services", "Serve the HTTP API and the console from Redis."),
+    },
+    "files": {
+        "import": ("importing", "Send the events of files to Kafka or to a reader."),
+        "evaluate": ("evaluate", "Replay files and measure every method."),
+    },
+    "ask": {
+        "recommend": ("asking", "List items for a user, a visit or a basket."),
+        "similar": ("asking", "List the items that are most like an item."),
+        "similar-users": ("asking", "List the users who are most like a user."),
+        "trending": ("asking", "List what is popular now."),
+        "rank": ("asking", "Order the given items for a user."),
+        "predict": ("asking", "Predict a user's rating of an item."),
+        "export": ("asking", "Print what is held about a user."),
+    },
+    "tell": {
+        "send": ("sending", "Send one rating, view, purchase or other event."),
+        "item": ("sending", "Set an item's title, tags or expiry, or hide it."),
+        "unrate": ("sending", "Take an item out of a user's history."),
+        "merge": ("sending", "Merge a visitor into an account."),
+        "forget": ("sending", "Erase a user. This cannot be undone."),
+    },
+    "operate": {
+        "status": ("status", "Show health. The exit code is 0 when all is well."),
+        "rejections": ("status", "Show the latest messages that were set aside."),
+        "retrain": ("sending", "Ask every worker for a full retrain."),
+        "rebuild": ("services", "Go back to a snapshot and replay without a range of events."),
+    },
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command and return its exit code."""
+    name, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if name == "help":
+        name, *rest = *rest[:1], "--help"
+    if name in ("-h", "--help"):
+        print(_overview())
+        return 0
+    if name == "--version":
+        from importlib.metadata import version
+
+        print(f"freshrec {version('freshrec')}")
+        return 0
+    try:
+        from freshrec.cli.running import run
+
+        return run({k: v for section in COMMANDS.values() for k, v in section.items()}, name, rest)
+    except KeyboardInterrupt:
+        return 130
+
+
+def _overview() -> str:
+    lines = [
+        "usage: freshrec COMMAND [options]",
+        "",
+        "A streaming recommender: events in through Kafka, fresh lists out of Redis.",
+    ]
+    for section, commands in COMMANDS.items():
+        lines += ["", f"{section}:"]
+        lines += [f"  {name:<15}{summary}" for name, (_, summary) in commands.items()]
+    lines += ["", "Start with `freshrec up --demo`. Each command has its own --help."]
+    return "\n".join(lines)

@@ -1,0 +1,65 @@
+"""What `up`, `import` and `evaluate` share: the options for files, and reading them aloud."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from freshrec.cli.command import CommandError
+from freshrec.cli.terminal import note, progress
+from freshrec.settings.events import EventSettings
+
+if TYPE_CHECKING:
+    from freshrec.files import FileLog
+
+# The fields of `files.ReadOptions`, which is slow to import
+_OPTIONS = {
+    "columns": ("MAP", "Which column holds which field: user=buyer,item=3,rating="),
+    "item_columns": ("MAP", "The same for --items: item=code,title=label"),
+    "where": ("TEST", "Keep only matching rows: \"Quantity > 0 and Country = 'France'\""),
+    "until": ("TIME", "Keep only events before this time, in ISO 8601 or Unix time."),
+    "timezone": ("ZONE", "The zone of times that name none, as in Europe/Paris. Default: UTC."),
+    "date_order": ("dmy|mdy|ymd", "How to read 01/02/03, where the file leaves it open."),
+    "decimal": (".|,", "The decimal mark, where the file leaves it open."),
+    "encoding": ("NAME", "The encoding of text that is not Unicode, as in cp1252."),
+}
+
+
+def add_to(parser: ArgumentParser, count: str) -> None:
+    """`count` is argparse's `nargs` for the event files."""
+    parser.add_argument(
+        "files", nargs=count, metavar="FILE", help="Events as CSV, JSON lines or Parquet."
+    )
+    section = parser.add_argument_group("reading files")
+    section.add_argument("--items", metavar="FILE", help="A catalogue: ids, titles and tags.")
+    for name, (kind, meaning) in _OPTIONS.items():
+        section.add_argument("--" + name.replace("_", "-"), metavar=kind, help=meaning)
+    section.add_argument(
+        "--list-rejected", action="store_true", help="List every rejected row, not just a few."
+    )
+
+
+@contextmanager
+def opened(
+    arguments: Namespace, settings: EventSettings, tell: Callable[[str], None] = note
+) -> Iterator["FileLog"]:
+    """The files, read and checked, after telling their mapping and counts."""
+    from freshrec import files
+
+    given = {name: text for name in _OPTIONS if (text := getattr(arguments, name)) is not None}
+    with progress("Reading"):
+        rows = files.read(
+            arguments.files,
+            items=arguments.items,
+            options=files.ReadOptions(**given),
+            settings=settings,
+        )
+    with rows:
+        for line in str(rows.summary).splitlines():
+            tell(line)
+        if arguments.list_rejected:
+            for row in rows.rejections():
+                tell(str(row))
+        if rows.summary.rejected and not len(rows):
+            raise CommandError("every row was rejected")
+        yield rows

@@ -1,0 +1,70 @@
+"""What commands print. Users' text stays text: no markup is read, and no control code is sent."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich import box
+from rich.console import Console
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeRemainingColumn,
+)
+from rich.table import Table
+from rich.text import Text
+
+# C0 and C1 codes, line separators, the marks that reorder text, and halves of surrogate pairs
+_UNSAFE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPE_WIDTH = 100_000
+
+
+def printable(text: object) -> str:
+    """`text` on one line, with anything that a terminal would obey written as an escape."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: str = "", style: str = "") -> None:
+    """A line of the command's result, on standard output."""
+    _console().print(Text(printable(text), style), soft_wrap=True)
+
+
+def note(text: str = "", style: str = "") -> None:
+    """A line about the command's work, on standard error."""
+    _console(stderr=True).print(Text(printable(text), style), soft_wrap=True)
+
+
+def say_json(document: object) -> None:
+    print(json.dumps(document, indent=2, allow_nan=False))
+
+
+def say_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A head that starts with ">" marks a column of numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for head in heads:
+        justify = head.startswith(">")
+        table.add_column(head.lstrip(">"), justify="right" if justify else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _console().print(table)
+
+
+@contextmanager
+def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+    """A bar, drawn on a terminal only. Call what it yields with each amount that gets done."""
+    console = _console(stderr=True)
+    counts = () if total is None else (MofNCompleteColumn(), TimeRemainingColumn())
+    columns = TextColumn(label, markup=False), BarColumn(), *counts
+    hidden = not console.is_terminal
+    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+        task = bar.add_task(label, total=total)
+        yield lambda amount: bar.advance(task, amount)
+
+
+def _console(stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    return Console(file=stream, width=None if stream.isatty() else _PIPE_WIDTH, highlight=False)
