@@ -54,9 +54,18 @@ def _compiled(function: Function, **options: bool) -> Function:
     version = _version(Path(function.__code__.co_filename), bool(numba.config.BOUNDSCHECK))
     numba.config.CACHE_DIR = str(Path(root, version))
     try:
-        return cast(Function, numba.njit(**_OPTIONS, **options)(function))
+        dispatcher = numba.njit(**_OPTIONS, **options)(function)
     finally:
         numba.config.CACHE_DIR = chosen
+    # numba would compile a kernel anew for each constant and integer width that a kernel passes.
+    template = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda given, named: template(tuple(map(_general, given)), named)
+    return cast(Function, dispatcher)
+
+
+def _general(kind: Any) -> Any:
+    kind = numba.types.unliteral(kind)
+    return numba.int64 if isinstance(kind, numba.types.Integer) and kind.signed else kind
 
 
 @cache

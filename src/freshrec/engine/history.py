@@ -1,7 +1,7 @@
 """Each user's items, one entry a (user, item) pair, in the order in which they first came.
 
-Entries lie in chunks of eight that belong to one user and link backwards, so nothing ever moves.
-A hash index finds a pair in constant time. An entry costs 20 bytes, 1 for its chunk's links and
+Entries lie in chunks of eight that belong to one user and link both ways, so nothing ever moves.
+A hash index finds a pair in constant time. An entry costs 20 bytes, 1.5 for its chunk's links and
 at most 7 in the index.
 """
 
@@ -31,7 +31,7 @@ ENTRY = np.dtype(
         ("lead", "f4"),  # seconds from the pair's first counted event to `time`
     ]
 )
-_LINK = np.dtype([("user", "i4"), ("previous", "i4")])
+_LINK = np.dtype([("user", "i4"), ("previous", "i4"), ("next", "i4")])
 _USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entries in all
 _CHUNKS, _ENTRIES = range(2)
 _MAX_LOAD = 0.85
@@ -71,6 +71,22 @@ def with_room(history: History, more: int) -> History:
     return larger
 
 
+def stored(history: History) -> History:
+    """Only what a snapshot needs: no spare room and no index. `with_room` brings both back."""
+    chunks = history.totals[_CHUNKS]
+    return history._replace(
+        entries=history.entries[: CHUNK * chunks],
+        links=history.links[:chunks],
+        slots=history.slots[:0],
+    )
+
+
+@inlined
+def first_time(entry: Any) -> float:
+    """When a counted pair entered the neighbour counters."""
+    return float(entry["time"] - entry["lead"])
+
+
 @inlined
 def item_of(entry: Any) -> int:
     return int(entry["code"] >> 4)
@@ -105,6 +121,14 @@ def before(history: History, place: int) -> int:
     if place % CHUNK:
         return place - 1
     return int(CHUNK * history.links[place // CHUNK]["previous"] + CHUNK - 1)
+
+
+@inlined
+def after(history: History, place: int) -> int:
+    """The place of the same user's next entry, or a negative number."""
+    if (place + 1) % CHUNK:
+        return place + 1 if history.entries[place + 1]["code"] else -1
+    return int(CHUNK * history.links[place // CHUNK]["next"])
 
 
 @inlined
@@ -165,6 +189,9 @@ def place_for(history: History, user: int, item: int) -> int:
         link = history.links[history.totals[_CHUNKS]]
         link["user"] = user
         link["previous"] = head["chunk"] if head["length"] else -1
+        link["next"] = -1
+        if head["length"]:
+            history.links[head["chunk"]]["next"] = history.totals[_CHUNKS]
         head["chunk"] = history.totals[_CHUNKS]
         history.totals[_CHUNKS] += 1
     head["length"] += 1
@@ -234,7 +261,7 @@ def erase(history: History, user: int) -> None:
 @kernel
 def _index_all(history: History) -> None:
     for place in range(places_in_use(history)):
-        ahead = min(place + 24, len(history.entries) - 1)
+        ahead = min(place + 24, places_in_use(history) - 1)
         prefetch_pair(history, user_of(history, ahead), item_of(history.entries[ahead]))
         entry = history.entries[place]
         if entry["code"]:

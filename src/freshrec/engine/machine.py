@@ -34,6 +34,17 @@ def _float_bits(_context: Any, value: Any) -> Any:
     return types.int32(types.float32), build
 
 
+def _count_bits(_context: Any, value: Any) -> Any:
+    return types.int64(types.int64), lambda _c, builder, _s, arguments: builder.ctpop(arguments[0])
+
+
+def _lowest_bit(_context: Any, value: Any) -> Any:
+    def build(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.false_bit)
+
+    return types.int64(types.int64), build
+
+
 if TYPE_CHECKING:
 
     def prefetch(array: Any, row: Any, offset: Any) -> None:
@@ -42,7 +53,11 @@ if TYPE_CHECKING:
     def float_bits(value: Any) -> np.int32:
         """The bits of a float32."""
 
+    def count_bits(value: Any) -> int: ...
+    def lowest_bit(value: Any) -> int: ...
+
 else:
+    count_bits, lowest_bit = intrinsic(_count_bits), intrinsic(_lowest_bit)
     prefetch = intrinsic(_prefetch)
     float_bits = intrinsic(_float_bits)
 

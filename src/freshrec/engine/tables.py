@@ -68,3 +68,13 @@ def with_arrays(state: State, arrays: Mapping[str, NDArray[Any]], prefix: str = 
             part = with_arrays(part, arrays, f"{prefix}{name}.")
         parts.append(part)
     return type(state)(*parts)
+
+
+def room(*states: Any) -> tuple[int, int]:
+    """How many users and items fit in all of `states`."""
+    arrays = [pair for state in states for pair in named_arrays(state, 2**62, 2**62)]
+    users, items = (
+        min(len(array) for name, array in arrays if name.rpartition(".")[2].startswith(kind))
+        for kind in ("user_", "item_")
+    )
+    return users, items

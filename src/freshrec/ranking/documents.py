@@ -1,12 +1,14 @@
 """The public JSON documents in Redis."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import orjson
 
 
-class Neighbours(NamedTuple):
+@dataclass(frozen=True)
+class Neighbours:
     """A `similar` or `similar-users` document."""
 
     items: list[tuple[str, float]]  # each neighbour's id and W
@@ -21,7 +23,7 @@ def recommendations(items: Iterable[tuple[str, float]], as_of: float, wall_time:
 
 
 def neighbours(document: Neighbours) -> bytes:
-    return orjson.dumps(document._asdict())
+    return orjson.dumps(document)
 
 
 def read_neighbours(data: bytes) -> Neighbours:

@@ -48,6 +48,9 @@ class ModelSettings(EventSettings, FactorSettings):
     max_per_tag: int | None = Field(None, ge=1)
     """Prefer lists with at most this many items of any one tag."""
 
+    newcomer_share: float = Field(0.25, ge=0, le=1)
+    """The share of lists whose tenth place goes to a new, tagged item that suits the user."""
+
     list_size: int = Field(50, ge=1, le=1000)
     """Entries in each list stored in Redis."""
 

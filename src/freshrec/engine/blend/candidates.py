@@ -1,0 +1,177 @@
+"""Choose a user's candidates from what was gathered, and write each one's inputs."""
+
+import math
+
+import numpy as np
+
+from freshrec.engine import factors, listings
+from freshrec.engine.blend import gathering, pulse, trail
+from freshrec.engine.blend import inputs as columns
+from freshrec.engine.blend.state import (
+    GATHERED,
+    LEADING,
+    LEVELS,
+    LISTED_MARK,
+    SEEN,
+    Bench,
+    Sieve,
+)
+from freshrec.engine.blend.trail import Trails
+from freshrec.engine.compiling import inlined, inner
+from freshrec.engine.machine import count_bits, lowest_bit, prefetch, rough_log2
+from freshrec.engine.model import Model, Scratch
+from freshrec.engine.vectors import WIDTH, first_equal, load16, log2, store, total
+
+_GAINS, _PROMISE = range(2)
+_TABLE = np.zeros((2, WIDTH), np.float32)
+# A sum becomes the input log(1 + gain × sum).
+_TABLE[_GAINS] = 100
+_TABLE[_GAINS, [columns.NEXT_COUNT, columns.SOURCES]] = 2, 1
+_TABLE[_GAINS, [columns.SOON_FROM_ALL, columns.TOGETHER_WITH_LAST]] = 10, 30
+_TABLE[_GAINS, [columns.TOGETHER_WITH_VISIT, columns.PEERS_AROUND, columns.PEERS_LATER]] = 10
+# The most promising items by this weighting of their sums become candidates.
+_TABLE[_PROMISE, [columns.NEXT_FROM_FEW, columns.SOON_FROM_FEW, columns.SOON_FROM_VISIT]] = 1, 2, 1
+_TABLE[_PROMISE, [columns.SOON_FROM_ALL, columns.TOGETHER_WITH_VISIT]] = 0.03, 0.02
+_TABLE[_PROMISE, [columns.PEERS_LATER, columns.PEERS_AROUND]] = 0.05, 0.02
+
+
+@inlined
+def is_listed(bench: Bench, item: int) -> bool:
+    return bool(bench.item_marks[item, LISTED_MARK] == bench.stamps[LISTED_MARK])
+
+
+@inlined
+def list_item(bench: Bench, row: int, item: int) -> int:
+    bench.item_marks[item, LISTED_MARK] = bench.stamps[LISTED_MARK]
+    bench.items[row] = item
+    return row + 1
+
+
+@inner
+def describe_items(model: Model, bench: Bench, start: int, stop: int) -> None:
+    """Write the inputs that do not depend on the user, for these rows of the bench."""
+    now = model.clock[0]["now"]
+    for row in range(start, stop):
+        ahead = bench.items[min(row + 8, stop - 1)]
+        prefetch(model.pulses.item_counts, ahead, 0)
+        prefetch(model.pulses.item_times, ahead, 0)
+        item = bench.items[row]
+        users, rating = model.partners.item_users[item], factors.item_offset(model.factors, item)
+        store(bench.inputs, row, 0, pulse.features(model.pulses, item, users, rating, now))
+
+
+@inlined
+def _sort_by_promise(sieve: Sieve, found: int) -> None:
+    """Order the places by a counting sort on an eighth of an octave."""
+    for level in range(LEVELS + 1):
+        sieve.levels[level] = 0
+    for place in range(1, found + 1):
+        promise = total(load16(sieve.sums, place, 0) * load16(_TABLE, _PROMISE, 0))
+        level = min(max(int(48 - 8 * rough_log2(promise)), 0), LEVELS - 1)
+        sieve.order[0, place] = level
+        sieve.levels[level + 1] += 1
+    for level in range(LEVELS):
+        sieve.levels[level + 1] += sieve.levels[level]
+    for place in range(1, found + 1):
+        level = sieve.order[0, place]
+        sieve.order[1, sieve.levels[level]] = place
+        sieve.levels[level] += 1
+
+
+@inlined
+def _describe_walker(
+    model: Model, trails: Trails, walker: int, user: int, scratch: Scratch
+) -> None:
+    """Write the context, and how well the trail's items were liked by tag."""
+    steps, context, tastes = trails.user_steps, scratch.bench.context, scratch.sieve.tastes
+    for bit in range(len(tastes)):
+        tastes[bit] = 0
+    length = in_visit = 0
+    for step in range(trail.LENGTH):
+        item = trail.item_at(trails, walker, step)
+        if item < 0:
+            break
+        in_visit += steps[walker, trail.AGE + step] < 1800
+        tags = model.listings.item_listings[item]["tags"]
+        while tags:
+            tastes[lowest_bit(tags)] += steps[walker, trail.LIKING + step] + np.float32(0.25)
+            tags &= tags - 1
+        length += 1
+    for bit in range(len(tastes)):
+        tastes[bit] /= math.sqrt(length + 1)
+    entries = model.history.user_heads[user]["length"] if user >= 0 else length
+    gap = steps[walker, trail.AGE + 1] if length > 1 else 1800
+    last = max(trail.item_at(trails, walker, 0), 0)
+    context[1] = math.log2(1 + entries) / 4 - 1
+    context[2] = math.log2(1 + gap) / 10 - 0.5
+    context[3] = in_visit / trail.LENGTH - 0.5
+    context[4] = steps[walker, trail.LIKING] / 2
+    context[5] = math.log2(1 + model.partners.item_users[last]) / 4 - 1
+    context[6] = 1.0 if gap == 0 else 0.0
+
+
+@inner
+def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: int) -> int:
+    """Put on the bench the candidates for row `walker` of `trails`. Returns how many.
+
+    `user` is the user whose trail that is, or -1 for a visitor.
+    """
+    bench, sieve, history, now = scratch.bench, scratch.sieve, model.history, model.clock[0]["now"]
+    marked = gathering.mark_seen(history, bench, user)
+    found = gathering.from_partners(model.partners, trails, walker, sieve)
+    found = gathering.from_peers(
+        model.audience, history, trails, walker, user, scratch.tally, bench, sieve, found
+    )
+    _sort_by_promise(sieve, found)
+    _describe_walker(model, trails, walker, user, scratch)
+
+    bench.stamps[LISTED_MARK] += 1
+    rows = seen_rows = 0
+    own, leaders = 8, model.blend.leader_count[0]
+    # Three sources in turn: the trail's own items, what was gathered, and the leaders.
+    index, wanted = -own, GATHERED
+    while index < found + leaders:
+        if index < 0:
+            item = trail.item_at(trails, walker, index + own)
+        elif index < found:
+            item = sieve.found[sieve.order[1, index]]
+        else:
+            wanted = rows - seen_rows + LEADING if index == found else wanted
+            item = model.blend.leaders[index - found]
+        index += 1
+        if item < 0 or is_listed(bench, item) or listings.closes_at(model.listings, item, now) < 0:
+            continue
+        seen = index <= 0 or gathering.is_seen(history, bench, marked, user, item)
+        if seen and seen_rows == SEEN:
+            continue
+        bench.inputs[rows, columns.SEEN] = seen
+        seen_rows += seen
+        rows = list_item(bench, rows, item)
+        if rows - seen_rows == wanted:
+            index = found if index <= found else found + leaders
+
+    describe_items(model, bench, 0, rows)
+    last_tags = model.listings.item_listings[max(trail.item_at(trails, walker, 0), 0)]["tags"]
+    for row in range(rows):
+        item = bench.items[row]
+        sums = load16(sieve.sums, sieve.item_places[item], 0)
+        store(bench.inputs, row, columns.SUMS, log2(sums * load16(_TABLE, _GAINS, 0) + 1) * 0.35)
+        taste = factors.affinity(model.factors, user, item) if user >= 0 else np.float32(0)
+        bench.inputs[row, columns.TASTE] = min(max(2 * float(taste), -2.0), 2.0)
+        tags = waiting = model.listings.item_listings[item]["tags"]
+        liking = np.float32(0)
+        while waiting:
+            liking += sieve.tastes[lowest_bit(waiting)]
+            waiting &= waiting - 1
+        bench.inputs[row, columns.TAG_TASTE] = liking / max(count_bits(tags), 1)
+        bench.inputs[row, columns.TAGS_OF_LAST] = listings.overlap(tags, last_tags)
+        step = first_equal(load16(trails.user_steps, walker, trail.ITEM), item + 1)
+        in_trail = step < trail.LENGTH
+        bench.inputs[row, columns.OWN_RECENCY] = 2 / (1 + step) ** 0.5 if in_trail else 0
+        liking = trails.user_steps[walker, trail.LIKING + step] if in_trail else np.float32(0)
+        bench.inputs[row, columns.OWN_LIKING] = liking
+
+    for place in range(1, found + 1):
+        sieve.item_places[sieve.found[place]] = 0
+        store(sieve.sums, place, 0, load16(sieve.sums, 0, 0))
+    return rows

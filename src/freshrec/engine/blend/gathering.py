@@ -1,0 +1,173 @@
+"""Find the items that a user's trail points to, and add up the evidence for each."""
+
+import math
+
+import numpy as np
+
+from freshrec.arrays import Floats
+from freshrec.engine import audience as audiences
+from freshrec.engine import history as histories
+from freshrec.engine import selection
+from freshrec.engine.audience import Audience
+from freshrec.engine.blend import inputs as columns
+from freshrec.engine.blend import trail
+from freshrec.engine.blend.state import PEER_REACH, PEERS, SEEN_MARK, Bench, Sieve
+from freshrec.engine.blend.trail import Trails
+from freshrec.engine.compiling import inlined, inner
+from freshrec.engine.history import PRESENT, History
+from freshrec.engine.machine import prefetch, prefetch_row
+from freshrec.engine.partners import BUCKET, NEXT, SOON, TOGETHER, WAYS, Partners
+from freshrec.engine.selection import Tally
+from freshrec.engine.vectors import WIDTH, Lanes, load8, load16, store, total
+
+_MARKED_ENTRIES = 256  # up to this many items, marking them all is cheaper than asking the index
+_VISIT_SECONDS = 1800.0
+
+_UNIT = np.eye(WIDTH, dtype=np.float32)
+
+
+def _by_step(decays: dict[int, float]) -> Floats:
+    """For each step of the trail, how much it adds to each of these lanes."""
+    steps = np.arange(trail.LENGTH)[:, None]
+    table = sum(_UNIT[lane] * decay**steps for lane, decay in decays.items())
+    return np.array(table, np.float32)
+
+
+_NEXT_SHARES = _by_step({columns.NEXT_FROM_LAST: 0.0, columns.NEXT_FROM_FEW: 0.6})
+_NEXT_SHARES[1, columns.NEXT_FROM_SECOND] = 1
+_NEXT_COUNTS = _by_step({columns.NEXT_COUNT: 0.0})
+_SOON_SHARES = _by_step({columns.SOON_FROM_LAST: 0.0, columns.SOON_FROM_FEW: 0.65})
+_SOON_VISIT = _by_step({columns.SOON_FROM_VISIT: 0.9})
+_TOGETHER_LAST = _by_step({columns.TOGETHER_WITH_LAST: 0.3})
+
+
+@inlined
+def mark_seen(history: History, bench: Bench, user: int) -> bool:
+    """Mark the user's items. False if there are too many, and `is_seen` must ask the index."""
+    bench.stamps[SEEN_MARK] += 1
+    if user < 0:
+        return True
+    if history.user_heads[user]["length"] > _MARKED_ENTRIES:
+        return False
+    place = histories.newest(history, user)
+    while place >= 0:
+        entry = history.entries[place]
+        if histories.has(entry, PRESENT):
+            bench.item_marks[histories.item_of(entry), SEEN_MARK] = bench.stamps[SEEN_MARK]
+        place = histories.before(history, place)
+    return True
+
+
+@inlined
+def is_seen(history: History, bench: Bench, marked: bool, user: int, item: int) -> bool:
+    if marked:
+        return bool(bench.item_marks[item, SEEN_MARK] == bench.stamps[SEEN_MARK])
+    return histories.holds(history, user, item)
+
+
+@inlined
+def _add(sieve: Sieve, found: int, item: int, lanes: Lanes) -> int:
+    """Add to an item's sums, without a branch. Returns the new number of items found."""
+    place = sieve.item_places[item]
+    found += place == 0
+    place = found if place == 0 else place
+    sieve.item_places[item] = place
+    sieve.found[place] = item
+    store(sieve.sums, place, 0, load16(sieve.sums, place, 0) + lanes)
+    return int(found)
+
+
+@inner
+def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve) -> int:
+    """Add the partners of each item in the trail. Returns how many items that finds."""
+    table, found = partners.item_buckets, 0
+    prefetch_row(table, max(trail.item_at(trails, walker, 0), 0))
+    for step in range(trail.LENGTH):
+        source = trail.item_at(trails, walker, step)
+        if source < 0:
+            break
+        following = max(trail.item_at(trails, walker, min(step + 1, trail.LENGTH - 1)), 0)
+        nexts = soons = load8(_UNIT, 0, 0) * 0
+        for bucket in range(0, table.shape[1], BUCKET):
+            nexts += load8(table, source, bucket + NEXT)
+            soons += load8(table, source, bucket + SOON)
+        liking = trails.user_steps[walker, trail.LIKING + step]
+        in_visit = 1 / (1 + trails.user_steps[walker, trail.AGE + step] / _VISIT_SECONDS)
+        all_soon = total(soons) + 4
+        by_next = load16(_NEXT_SHARES, step, 0) / (total(nexts) + 1) + load16(_NEXT_COUNTS, step, 0)
+        by_soon = (
+            load16(_SOON_SHARES, step, 0)
+            + load16(_SOON_VISIT, step, 0) * in_visit
+            + load16(_UNIT, columns.SOON_FROM_ALL, 0) * math.sqrt(all_soon)
+            + load16(_UNIT, columns.NEAR_LIKED, 0) * max(liking, 0)
+            + load16(_UNIT, columns.NEAR_DISLIKED, 0) * max(-liking, 0)
+        ) / all_soon
+        by_together = (
+            load16(_TOGETHER_LAST, step, 0)
+            + load16(_UNIT, columns.TOGETHER_WITH_VISIT, 0) * in_visit
+        ) / (partners.item_users[source] + 2)
+        once = load16(_UNIT, columns.SOURCES, 0)
+        for bucket in range(0, table.shape[1], BUCKET):
+            prefetch(table, following, 4 * bucket)
+            prefetch(table, following, 4 * bucket + 64)
+            for place in range(bucket, bucket + WAYS):
+                if not table[source, place]:
+                    break
+                lanes = once + by_next * table[source, place + NEXT]
+                lanes += by_soon * table[source, place + SOON]
+                lanes += by_together * table[source, place + TOGETHER]
+                found = _add(sieve, found, int(table[source, place]) - 1, lanes)
+    return found
+
+
+@inner
+def from_peers(
+    audience: Audience,
+    history: History,
+    trails: Trails,
+    walker: int,
+    user: int,
+    tally: Tally,
+    bench: Bench,
+    sieve: Sieve,
+    found: int,
+) -> int:
+    """Add what the users who share most of the trail took around the newest item they share."""
+    for step in range(trail.LENGTH):
+        source = trail.item_at(trails, walker, step)
+        if source < 0:
+            break
+        weight = (0.15 + 0.75**step) / math.log2(audience.item_joins[source] + 4)
+        for seat in range(audiences.size(audience, source)):
+            member = audience.item_members[source, seat]
+            if member["user"] and member["user"] != user + 1:
+                selection.add(tally, member["user"], weight, member["place"])
+    peers = 0
+    for other in range(selection.close(tally)):
+        anchor, weight = tally.sums[other]["note"], tally.sums[other]["weight"]
+        peers = selection.offer(bench.best, peers, PEERS, anchor, weight)
+    for peer in range(peers):
+        prefetch(history.entries, bench.best[peer]["row"], 0)
+        prefetch(history.links, bench.best[peer]["row"] // histories.CHUNK, 0)
+    for peer in range(peers):
+        weight = bench.best[peer]["score"] ** 2
+        around = load16(_UNIT, columns.PEERS_AROUND, 0) * weight
+        later = load16(_UNIT, columns.PEERS_LATER, 0) * weight
+        straight = load16(_UNIT, columns.PEERS_NEXT, 0) * weight * weight
+        place = bench.best[peer]["row"]
+        for _ in range(PEER_REACH // 2):
+            place = histories.after(history, place)
+            if place < 0:
+                break
+            if histories.has(history.entries[place], histories.COUNTED):
+                item = histories.item_of(history.entries[place])
+                found = _add(sieve, found, item, around + later + straight)
+                later, straight = later * 0.8, straight * 0.25
+        place = bench.best[peer]["row"]
+        for _ in range(PEER_REACH // 3):
+            place = histories.before(history, place)
+            if place < 0:
+                break
+            if histories.has(history.entries[place], histories.COUNTED):
+                found = _add(sieve, found, histories.item_of(history.entries[place]), around)
+    return found

@@ -1,0 +1,56 @@
+"""The columns of a candidate's inputs, the signal that each belongs to, and its first weight."""
+
+import numpy as np
+
+from freshrec.engine.blend import pulse
+from freshrec.engine.blend.network import Shape
+from freshrec.engine.vectors import WIDTH
+from freshrec.ranking.records import SIGNALS
+
+# Columns 0 to 15 are `pulse.features`. The next 16 are logs of the sums that `gathering` makes.
+SUMS = WIDTH
+(
+    NEXT_FROM_LAST,  # the share of the last item's `next`
+    NEXT_COUNT,  # the same as a count, which says how far to trust it
+    NEXT_FROM_SECOND,
+    NEXT_FROM_FEW,
+    SOON_FROM_LAST,
+    SOON_FROM_FEW,
+    SOON_FROM_VISIT,
+    SOON_FROM_ALL,
+    TOGETHER_WITH_LAST,
+    TOGETHER_WITH_VISIT,
+    NEAR_LIKED,
+    NEAR_DISLIKED,
+    SOURCES,  # how many of the trail's items have it as a partner
+    PEERS_NEXT,  # what user neighbours took straight after the item that they share
+    PEERS_LATER,
+    PEERS_AROUND,
+) = range(WIDTH)
+TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN, OWN_RECENCY, OWN_LIKING = range(2 * WIDTH, 2 * WIDTH + 6)
+
+SHARED = Shape(inputs=WIDTH, contexts=1)
+PERSONAL = Shape(inputs=OWN_LIKING + 1, contexts=8)
+
+_COLUMNS = {
+    "came_next": range(SUMS, SUMS + SOON_FROM_ALL + 1),
+    "item_neighbours": [
+        SUMS + c for c in (TOGETHER_WITH_LAST, TOGETHER_WITH_VISIT, NEAR_LIKED, SOURCES)
+    ],
+    "dislikes": [SUMS + NEAR_DISLIKED],
+    "user_neighbours": range(SUMS + PEERS_NEXT, SUMS + PEERS_AROUND + 1),
+    "factors": [TASTE],
+    "tags": [TAG_TASTE, TAGS_OF_LAST],
+}
+SIGNAL_OF = np.full(PERSONAL.inputs, -1, np.int64)
+for _index, _signal in enumerate(SIGNALS):
+    SIGNAL_OF[list(_COLUMNS[_signal])] = _index
+
+# Before any training, more of everything is better, but for dislikes and what the user has seen.
+SHARED_START = np.zeros(SHARED.inputs, np.float32)
+SHARED_START[: pulse.COUNTS] = 0.15
+SHARED_START[pulse.RATING] = 0.3
+PERSONAL_START = np.zeros(PERSONAL.inputs, np.float32)
+PERSONAL_START[SUMS : SUMS + WIDTH] = 0.25
+PERSONAL_START[[SUMS + NEAR_LIKED, SUMS + NEAR_DISLIKED]] = 1.5, -2.5
+PERSONAL_START[[TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN]] = 0.5, 1.0, 0.3, -1.0

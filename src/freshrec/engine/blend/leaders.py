@@ -1,0 +1,66 @@
+"""The items that lead by the shared score, kept at a cost that does not grow with the catalogue.
+
+An event adds its item at once. A review keeps the best, and lets a few other items try.
+"""
+
+import numpy as np
+
+from freshrec.engine import listings, selection
+from freshrec.engine.blend import candidates, scoring
+from freshrec.engine.blend.state import POOL, REVIEW_SLICE, Bench, Blend
+from freshrec.engine.compiling import inlined, inner, kernel
+from freshrec.engine.model import Model
+from freshrec.ranking.records import ACTIVE, AWAY, NEW
+
+
+@inlined
+def enter(blend: Blend, item: int) -> None:
+    if not blend.item_leading[item]:
+        blend.item_leading[item] = True
+        blend.leaders[blend.leader_count[0]] = item
+        blend.leader_count[0] += 1
+
+
+@kernel
+def reconsider(blend: Blend, item: int) -> None:
+    """Let an item that was hidden lead again without waiting for its turn, if there is room."""
+    if blend.leader_count[0] < POOL:
+        enter(blend, item)
+
+
+@inner
+def score(model: Model, bench: Bench) -> int:
+    """Put the leaders on the bench with their shared scores. Returns how many."""
+    count = int(model.blend.leader_count[0])
+    for row in range(count):
+        bench.items[row] = model.blend.leaders[row]
+    candidates.describe_items(model, bench, 0, count)
+    scoring.shared(model.blend.shared.average, bench, count)
+    return count
+
+
+@inner
+def review(model: Model, bench: Bench) -> None:
+    blend, clock, scores = model.blend, model.clock[0], bench.scores
+    for _ in range(REVIEW_SLICE):
+        clock["reviewed"] = (clock["reviewed"] + 1) % clock["items"]
+        enter(blend, clock["reviewed"])
+    count = score(model, bench)
+    # Each mode's scores have an offset of their own, so they are compared about their means.
+    for mode in (ACTIVE, AWAY, NEW):
+        mean = np.float32(0)
+        for row in range(count):
+            mean += scores[mode, row] / np.float32(count)
+        for row in range(count):
+            scores[mode, row] -= mean
+    kept = 0
+    for row in range(count):
+        item = bench.items[row]
+        blend.item_leading[item] = False
+        blend.leaders[row] = 0
+        if listings.closes_at(model.listings, item, clock["now"]) > 0:
+            merit = max(scores[ACTIVE, row], scores[AWAY, row], scores[NEW, row])
+            kept = selection.offer(bench.best, kept, POOL, item, merit)
+    blend.leader_count[0] = 0
+    for rank in range(kept):
+        enter(blend, bench.best[rank]["row"])

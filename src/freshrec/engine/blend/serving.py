@@ -1,0 +1,230 @@
+"""A user's stored candidates, and the list that they give with the current shared scores."""
+
+import numpy as np
+
+from freshrec.arrays import Floats, Records, Rows
+from freshrec.engine import listings, partners, selection
+from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
+from freshrec.engine.blend import inputs as columns
+from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_OF
+from freshrec.engine.blend.state import KEPT, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
+from freshrec.engine.blend.trail import Trails
+from freshrec.engine.compiling import allocating, inlined, inner, kernel
+from freshrec.engine.machine import mix
+from freshrec.engine.model import Model, Scratch
+from freshrec.ranking import scoring as ranking
+from freshrec.ranking.records import ACTIVE, AWAY, NO_SOURCE, SCORE_STEP, SIGNALS
+
+_SIGNALS = len(SIGNALS)
+_KEPT_SEEN = 8  # of the stored candidates, where seen items are normally left out
+
+merge = allocating(ranking.merge)
+with_newcomer = allocating(ranking.with_newcomer)
+
+
+@inner
+def personal_part(
+    model: Model,
+    scratch: Scratch,
+    trails: Trails,
+    walker: int,
+    user: int,
+    allow_seen: bool,
+    out: Records,
+) -> int:
+    """Write the CANDIDATEs worth storing: those that lead with or without their personal part.
+
+    Returns how many. Each one's `why` is its row on the bench until `explain` replaces it.
+    """
+    bench, scores = scratch.bench, scratch.bench.scores
+    rows = candidates.collect(model, scratch, trails, walker, user)
+    scoring.shared(model.blend.shared.average, bench, rows)
+    scoring.personal(model.blend.personal.average, bench, rows)
+    tops = np.float32(-np.inf), np.float32(-np.inf)
+    for row in range(rows):
+        if allow_seen or not bench.inputs[row, columns.SEEN]:
+            tops = (
+                max(tops[0], scores[ACTIVE, row] + scores[PERSONAL_SCORES + ACTIVE, row]),
+                max(tops[1], scores[AWAY, row] + scores[PERSONAL_SCORES + AWAY, row]),
+            )
+    kept = 0
+    for seen in range(1 if allow_seen else 2):
+        length, limit = 0, _KEPT_SEEN if seen else KEPT if allow_seen else KEPT - _KEPT_SEEN
+        for row in range(rows):
+            if allow_seen or bench.inputs[row, columns.SEEN] == seen:
+                merit = np.float32(-np.inf)
+                for mode in (ACTIVE, AWAY):
+                    lift = scores[PERSONAL_SCORES + mode, row]
+                    lift = max(lift, 0) if model.blend.item_leading[bench.items[row]] else lift
+                    merit = max(merit, scores[mode, row] + lift - (0 if seen else tops[mode]))
+                length = selection.offer(bench.best, length, limit, row, merit)
+        for rank in range(length):
+            row = bench.best[rank]["row"]
+            out[kept]["item"], out[kept]["why"] = bench.items[row], row
+            for mode in (ACTIVE, AWAY):
+                steps = np.rint(scores[PERSONAL_SCORES + mode, row] / SCORE_STEP)
+                out[kept]["scores"][mode] = min(max(steps, -32_767), 32_767)
+            kept += 1
+    return kept
+
+
+@inner
+def explain(
+    model: Model, bench: Bench, trails: Trails, walker: int, mode: int, kept: Records
+) -> None:
+    """Fill in `why`, straight after `personal_part`.
+
+    A signal's share is its inputs times the score's slope along them, where that pulls the way
+    that the personal part went.
+    """
+    weights, table = model.blend.personal.average, model.partners.item_buckets
+    pulls = bench.scores[0]
+    for candidate in range(len(kept)):
+        row, item = kept[candidate]["why"], kept[candidate]["item"]
+        units = network.hidden(weights, PERSONAL, bench.personal, bench.inputs, row)
+        sign = np.float32(1 if kept[candidate]["scores"][mode] >= 0 else -1)
+        for signal in range(_SIGNALS):
+            pulls[signal] = 0
+        for column in range(columns.SUMS, PERSONAL.inputs):
+            if bench.inputs[row, column] and SIGNAL_OF[column] >= 0:
+                slope = network.slope(weights, bench.personal, mode, units, column)
+                pulls[SIGNAL_OF[column]] += sign * slope * bench.inputs[row, column]
+        strongest = np.float32(1e-9)
+        for signal in range(_SIGNALS):
+            strongest = max(strongest, pulls[signal])
+        why = 0
+        for signal in range(_SIGNALS):
+            why |= int(max(pulls[signal], 0) / strongest * 15 + 0.5) << 4 * signal
+        sources = 0
+        for step in range(NO_SOURCE):
+            source = trail.item_at(trails, walker, step)
+            if source < 0:
+                break
+            place = partners.place_of(model.partners, source, item)
+            if place >= 0 and trails.user_steps[walker, trail.LIKING + step] > -0.5:
+                tie = table[source, place + partners.SOON] + table[source, place + partners.NEXT]
+                tie /= (model.partners.item_users[source] + 2) * (step + 2)
+                sources = selection.offer(bench.best, sources, 2, step, tie)
+        for rank in range(2):
+            step = bench.best[rank]["row"] if rank < sources else NO_SOURCE
+            why |= step << 4 * (_SIGNALS + rank)
+        kept[candidate]["why"] = why
+
+
+@inner
+def newcomer_for(model: Model, user: int) -> int:
+    """A new item like the last one that the user liked, for a share of users at a time, or -1."""
+    draw = mix(model.user_seeds[user] + np.uint64(model.history.user_heads[user]["length"]))
+    if np.float64(draw) * 2.0**-64 < model.rules.newcomer_share:
+        for step in range(trail.LENGTH):
+            item = trail.item_at(model.trails, user, step)
+            if item >= 0 and model.trails.user_steps[user, trail.LIKING + step] >= 0:
+                users, now = model.partners.item_users, model.clock[0]["now"]
+                return listings.newcomer_like(model.listings, users, item, now, draw)
+    return -1
+
+
+@allocating
+def leader_board(model: Model, bench: Bench) -> tuple[Rows, Floats]:
+    """The leaders in each mode's order, and their shared scores."""
+    count = leaders.score(model, bench)
+    rows = np.empty((PERSONAL_SCORES, count), np.int32)
+    scores = np.empty((PERSONAL_SCORES, count), np.float32)
+    for mode in range(PERSONAL_SCORES):
+        length = 0
+        for row in range(count):
+            item, score = bench.items[row], bench.scores[mode, row]
+            length = selection.offer(bench.best, length, LEADERS, item, score)
+        for rank in range(count):
+            rows[mode, rank], scores[mode, rank] = (
+                bench.best[rank]["row"],
+                bench.best[rank]["score"],
+            )
+    return rows, scores
+
+
+@kernel
+def score_catalogue(model: Model, bench: Bench, out: Floats) -> None:
+    """Write every item's shared score, by mode."""
+    for start in range(0, out.shape[1], LEADERS):
+        rows = min(LEADERS, out.shape[1] - start)
+        for row in range(rows):
+            bench.items[row] = start + row
+        candidates.describe_items(model, bench, 0, rows)
+        scoring.shared(model.blend.shared.average, bench, rows)
+        for mode in range(PERSONAL_SCORES):
+            for row in range(rows):
+                out[mode, start + row] = bench.scores[mode, row]
+
+
+@inlined
+def is_open(
+    model: Model, bench: Bench, marked: bool, viewer: int, item: int, wall_time: float
+) -> bool:
+    """Whether the item may be listed for `viewer`, whose items `mark_seen` has just marked."""
+    if listings.closes_at(model.listings, item, model.clock[0]["now"]) <= wall_time:
+        return False
+    return not gathering.is_seen(model.history, bench, marked, viewer, item)
+
+
+@inner
+def _open_rows(
+    model: Model,
+    scratch: Scratch,
+    board: tuple[Rows, Floats],
+    kept: Records,
+    mode: int,
+    viewer: int,
+    count: int,
+    wall_time: float,
+    personal: np.ndarray,
+) -> tuple[int, int]:
+    """Put the open candidates on the bench and then `count` open leaders. Returns both ends."""
+    bench = scratch.bench
+    marked = gathering.mark_seen(model.history, bench, viewer)
+    bench.stamps[LISTED_MARK] += 1
+    own = 0
+    for candidate in range(len(kept)):
+        if is_open(model, bench, marked, viewer, kept[candidate]["item"], wall_time):
+            personal[own] = kept[candidate]["scores"][mode]
+            own = candidates.list_item(bench, own, kept[candidate]["item"])
+    candidates.describe_items(model, bench, 0, own)
+    scoring.shared(model.blend.shared.average, bench, own)
+    for row in range(own):
+        scratch.item_shared[bench.items[row]] = bench.scores[mode, row]
+    rows = own
+    for rank in range(board[0].shape[1]):
+        item = board[0][mode, rank]
+        if rows - own == count:
+            break
+        if not candidates.is_listed(bench, item) and is_open(
+            model, bench, marked, viewer, item, wall_time
+        ):
+            scratch.item_shared[item] = board[1][mode, rank]
+            rows = candidates.list_item(bench, rows, item)
+    return own, rows
+
+
+@allocating
+def final_list(
+    model: Model,
+    scratch: Scratch,
+    board: tuple[Rows, Floats],
+    kept: Records,
+    newcomer: int,
+    user: int,
+    allow_seen: bool,
+    count: int,
+    wall_time: float,
+) -> tuple[Rows, Floats]:
+    """The list that the reader gives from these candidates, before any topping up."""
+    bench, viewer = scratch.bench, -1 if allow_seen else user
+    personal = np.empty(KEPT, np.int16)
+    mode = training.user_mode(model, user)
+    own, end = _open_rows(model, scratch, board, kept, mode, viewer, count, wall_time, personal)
+    rows, scores = merge(
+        bench.items[:own], personal[:own], bench.items[own:end], scratch.item_shared, count
+    )
+    if newcomer >= 0 and is_open(model, bench, viewer < 0, viewer, newcomer, wall_time):
+        return with_newcomer(rows, scores, newcomer)
+    return rows, scores

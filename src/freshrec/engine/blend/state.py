@@ -1,0 +1,101 @@
+"""The blend's own state, and the working memory that its kernels share."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.arrays import Flags, Floats, Longs, Records, Rows
+from freshrec.engine import selection, tables
+from freshrec.engine.blend import inputs, network, trail
+from freshrec.engine.blend.network import Network
+from freshrec.engine.listings import TAG_BITS
+from freshrec.engine.vectors import WIDTH
+
+GATHERED = 96  # unseen candidates from the user's own signals
+SEEN = 24  # candidates that the user already has
+LEADING = 24  # leaders that are scored personally too
+KEPT = 64  # candidates that are stored
+CANDIDATES = GATHERED + SEEN + LEADING
+
+POOL = 160  # leaders after a review
+REVIEW_EVENTS = 128  # each of them may add its item to the leaders
+REVIEW_SLICE = 32  # other items that a review considers, in rotation
+LEADERS = POOL + REVIEW_EVENTS + REVIEW_SLICE
+
+PEERS = 16
+PEER_REACH = 24
+LEVELS = 256
+
+
+class Blend(NamedTuple):
+    shared: Network
+    personal: Network
+    leaders: Rows  # best first as of the last review, then the items of later events
+    leader_count: Longs
+    item_leading: Flags
+
+
+def create() -> Blend:
+    return Blend(
+        network.create(inputs.SHARED, inputs.SHARED_START, seed=1),
+        network.create(inputs.PERSONAL, inputs.PERSONAL_START, seed=2),
+        np.zeros(LEADERS, np.int32),
+        np.zeros(1, np.int64),
+        tables.zeros(0, np.bool_),
+    )
+
+
+class Bench(NamedTuple):
+    """Working memory for scoring. Nothing in it outlives a question."""
+
+    items: Rows  # the candidates, then the other leaders
+    inputs: Floats  # one row each
+    scores: Floats  # (mode, row): the shared part; then (mode, row): the personal part
+    context: Floats
+    shared: Floats  # the two networks, prepared
+    personal: Floats
+    best: Records  # RANKED
+    item_marks: Longs  # (item, kind): equal to `stamps[kind]` where the item is seen, or is listed
+    stamps: Longs
+
+
+class Sieve(NamedTuple):
+    """Working memory for gathering. `item_places` and `sums` are zero between uses."""
+
+    item_places: Rows  # where an item is in `found`; place 0 is not used
+    found: Rows
+    sums: Floats  # (place, WIDTH)
+    order: Rows  # (2, place): each place's level, and the places by level
+    levels: Rows
+    tastes: Floats  # by tag bit
+
+
+SEEN_MARK, LISTED_MARK = range(2)
+PERSONAL_SCORES = 3
+
+
+def new_bench(ranked: int) -> Bench:
+    rows = CANDIDATES + LEADERS + WIDTH
+    return Bench(
+        np.zeros(rows, np.int32),
+        tables.zeros((rows, network.INPUT_COLUMNS), np.float32),
+        tables.zeros((PERSONAL_SCORES + 2, rows), np.float32),
+        np.ones(inputs.PERSONAL.contexts, np.float32),
+        tables.zeros((network.PREPARED_ROWS, WIDTH), np.float32),
+        tables.zeros((network.PREPARED_ROWS, WIDTH), np.float32),
+        np.zeros(max(ranked, LEADERS), selection.RANKED),
+        tables.zeros((0, 2), np.int64),
+        np.zeros(2, np.int64),
+    )
+
+
+def new_sieve(partners: int) -> Sieve:
+    places = 1 + trail.LENGTH * partners + PEERS * 2 * PEER_REACH
+    return Sieve(
+        tables.zeros(0, np.int32),
+        tables.zeros(places, np.int32),
+        tables.zeros((places, WIDTH), np.float32),
+        tables.zeros((2, places), np.int32),
+        np.zeros(LEVELS + 1, np.int32),
+        np.zeros(TAG_BITS, np.float32),
+    )

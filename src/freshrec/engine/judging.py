@@ -1,0 +1,77 @@
+"""Every method's top ten for one user, to compare with what the user does next."""
+
+import numpy as np
+
+from freshrec.arrays import Rows
+from freshrec.engine import popularity, questions, rivals
+from freshrec.engine.blend import serving
+from freshrec.engine.questions import Table
+from freshrec.engine.state import State
+
+DEPTH = 10
+JUDGED = ("blend", *rivals.RIVALS)
+
+Frozen = tuple[Table, Rows]  # one user's stored candidates and newcomer
+
+
+class Judge:
+    """Asks in the middle of a batch too, when ids have rows that no event has reached yet.
+
+    It has no wall clock, so an item expires when event time passes its expiry.
+    """
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._mixture = popularity.mixture(state.settings.trending_half_life)
+        self._board_version = -1
+
+    def user_row(self, user_id: str) -> int:
+        row = self._state.users.rows.get(user_id, -1)
+        return row if row < self._state.model.clock[0]["users"] else -1
+
+    def item_row(self, item_id: str) -> int:
+        row = self._state.catalogue.rows.get(item_id, -1)
+        return row if row < self._state.model.clock[0]["items"] else -1
+
+    def freeze(self, user: int) -> Frozen:
+        """The personal part that a worker would store now."""
+        state, users = self._state, np.array([user], np.int32)
+        allow_seen = state.settings.allow_seen
+        return questions.user_candidates(state.model, state.scratch, users, allow_seen, False)
+
+    def blend(self, user: int, frozen: Frozen) -> Rows:
+        """The reader's list from that personal part and the current shared scores."""
+        state = self._state
+        if self._board_version != state.version:
+            self._board = serving.leader_board(state.model, state.scratch.bench)
+            self._board_version = state.version
+        request = state.settings.allow_seen, DEPTH, float(state.model.clock[0]["now"])
+        users = np.array([user], np.int32)
+        items, _, lengths = questions.blended(
+            state.model, state.scratch, self._board, users, frozen[0], frozen[1], *request
+        )
+        items[0, lengths[0] :] = -1
+        return np.asarray(items[0])
+
+    def lists(self, user: int, frozen: Frozen) -> Rows:
+        """(method, DEPTH): the items of each of JUDGED, and then -1."""
+        state = self._state
+        request = state.settings.allow_seen, DEPTH, float(state.model.clock[0]["now"])
+        others = rivals.lists(state.model, state.scratch, self._mixture, user, *request)
+        return np.concatenate((self.blend(user, frozen)[None], others))
+
+
+class Scoreboard:
+    """Hits at ten among the sampled liked events, each judged before it was learned."""
+
+    def __init__(self) -> None:
+        self.judged = 0
+        self.hits = dict.fromkeys(JUDGED, 0)
+
+    def record(self, judge: Judge, user_id: str, item_id: str) -> None:
+        self.judged += 1
+        if (item := judge.item_row(item_id)) >= 0:
+            user = judge.user_row(user_id)
+            found = (judge.lists(user, judge.freeze(user)) == item).any(axis=1)
+            for method, hit in zip(JUDGED, found.tolist(), strict=True):
+                self.hits[method] += hit

@@ -1,0 +1,96 @@
+"""What kernels need of the catalogue: whether an item may be listed, its tags, and new items."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.arrays import Doubles, Longs, Records, Rows
+from freshrec.engine import tables
+from freshrec.engine.compiling import inlined, kernel
+from freshrec.engine.machine import count_bits, lowest_bit, mix
+
+TAG_BITS = 64  # tags are numbered as they appear, and share a bit beyond this many
+_NEWCOMERS_PER_TAG = 16
+_NEWCOMER_SECONDS = 7 * 86_400.0
+_NEWCOMER_USERS = 10
+
+LISTING = np.dtype(
+    [
+        ("tags", "i8"),
+        ("closes_at", "f8"),  # wall time, 0 for never, and -1 while hidden
+        ("expires_at", "f8"),  # wall time, or 0
+        ("born_at", "f8"),  # the creation or else the first event; 0 before either
+        ("announced_at", "f8"),
+        ("seed", "u8"),  # a hash of the id
+    ]
+)
+
+
+class Listings(NamedTuple):
+    item_listings: Records
+    newcomers: Rows  # (tag bit, place): rings of item + 1
+    announcements: Longs  # by tag bit
+    max_age: float
+
+
+def create(max_age: float | None) -> Listings:
+    return Listings(
+        tables.zeros(0, LISTING),
+        np.zeros((TAG_BITS, _NEWCOMERS_PER_TAG), np.int32),
+        np.zeros(TAG_BITS, np.int64),
+        np.inf if max_age is None else max_age,
+    )
+
+
+@inlined
+def closes_at(listings: Listings, item: int, now: float) -> float:
+    """The wall time from which the item is left out of lists."""
+    listing = listings.item_listings[item]
+    if listing["born_at"] and now - listing["born_at"] > listings.max_age:
+        return -1.0
+    return float(listing["closes_at"]) if listing["closes_at"] else np.inf
+
+
+@kernel
+def closing_times(listings: Listings, items: Rows, now: float, out: Doubles) -> None:
+    for index in range(len(items)):
+        out[index] = closes_at(listings, items[index], now)
+
+
+def announce(listings: Listings, item: int, bits: set[int], time: float) -> None:
+    """Offer an item that has tags but no events to users who like those tags."""
+    listings.item_listings[item]["announced_at"] = time
+    for bit in bits:
+        if item + 1 not in listings.newcomers[bit]:
+            listings.newcomers[bit, listings.announcements[bit] % _NEWCOMERS_PER_TAG] = item + 1
+            listings.announcements[bit] += 1
+
+
+@inlined
+def overlap(tags: int, others: int) -> float:
+    """The share of two items' tags that both have."""
+    return count_bits(tags & others) / max(count_bits(tags | others), 1)
+
+
+@inlined
+def newcomer_like(listings: Listings, users: Rows, item: int, now: float, draw: np.uint64) -> int:
+    """A new item with few `users` whose tags are like those of `item`, or -1."""
+    tags = waiting = listings.item_listings[item]["tags"]
+    chosen, best = -1, 0.0
+    while waiting:
+        bit = lowest_bit(waiting)
+        waiting &= waiting - 1
+        for place in range(min(listings.announcements[bit], _NEWCOMERS_PER_TAG)):
+            other = listings.newcomers[bit, place] - 1
+            listing = listings.item_listings[other]
+            if (
+                other != item
+                and users[other] < _NEWCOMER_USERS
+                and now - listing["announced_at"] < _NEWCOMER_SECONDS
+                and closes_at(listings, other, now) > 0
+            ):
+                luck = 1 + np.float64(mix(draw ^ listing["seed"])) * 2.0**-64
+                fit = overlap(tags, listing["tags"]) * luck
+                if fit > best:
+                    chosen, best = other, fit
+    return chosen

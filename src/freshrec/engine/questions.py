@@ -1,0 +1,150 @@
+"""The kernels behind stored records and lists, each for many users or items in one call."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.arrays import Floats, Longs, Records, Rows
+from freshrec.engine import audience, factors, listings, partners
+from freshrec.engine.blend import serving, trail, training
+from freshrec.engine.blend.state import KEPT
+from freshrec.engine.blend.trail import Trails
+from freshrec.engine.compiling import allocating, kernel
+from freshrec.engine.machine import prefetch_row
+from freshrec.engine.model import Model, Scratch
+from freshrec.ranking.records import ACTIVE, CANDIDATE, NEIGHBOUR, NEW
+
+
+class Table(NamedTuple):
+    """A short run of records for each of several users or items."""
+
+    records: Records  # (asked, most)
+    lengths: Longs
+
+    def runs(self) -> list[Records]:
+        return [
+            run[:length] for run, length in zip(self.records, self.lengths.tolist(), strict=True)
+        ]
+
+
+def _table(rows: int, width: int, dtype: np.dtype[np.void]) -> Table:
+    return Table(np.empty((rows, width), dtype), np.zeros(rows, np.int64))
+
+
+def user_candidates(
+    model: Model, scratch: Scratch, users: Rows, allow_seen: bool, explain: bool
+) -> tuple[Table, Rows]:
+    """Each user's stored candidates and newcomer. A row of -1 is an unknown user."""
+    table, newcomers = _table(len(users), KEPT, CANDIDATE), np.empty(len(users), np.int32)
+    _candidates(model, scratch, model.trails, users, False, allow_seen, explain, table, newcomers)
+    return table, newcomers
+
+
+def item_candidates(model: Model, scratch: Scratch, items: Rows) -> tuple[Table, Rows]:
+    """The same for visitors who have each seen one of `items`."""
+    table, newcomers = _table(len(items), KEPT, CANDIDATE), np.empty(len(items), np.int32)
+    steps = np.zeros((len(items), 3 * trail.LENGTH), np.float32)
+    steps[:, trail.ITEM], steps[:, trail.LIKING] = items + 1, 0.5
+    trails, walkers = Trails(steps, np.zeros(len(items))), np.arange(len(items), dtype=np.int32)
+    _candidates(model, scratch, trails, walkers, True, False, True, table, newcomers)
+    return table, newcomers
+
+
+@kernel
+def _candidates(
+    model: Model,
+    scratch: Scratch,
+    trails: Trails,
+    walkers: Rows,
+    visitors: bool,
+    allow_seen: bool,
+    explain: bool,
+    table: Table,
+    newcomers: Rows,
+) -> None:
+    for index in range(len(walkers)):
+        prefetch_row(trails.user_steps, max(walkers[min(index + 1, len(walkers) - 1)], 0))
+        walker, out = walkers[index], table.records[index]
+        user = -1 if visitors else walker
+        mode = ACTIVE if visitors else training.user_mode(model, user)
+        newcomers[index] = -1
+        if mode == NEW:
+            continue
+        length = serving.personal_part(model, scratch, trails, walker, user, allow_seen, out)
+        table.lengths[index] = length
+        if explain:
+            serving.explain(model, scratch.bench, trails, walker, mode, out[:length])
+        if not visitors:
+            newcomers[index] = serving.newcomer_for(model, user)
+        elif model.rules.newcomer_share:
+            item, now = trail.item_at(trails, walker, 0), model.clock[0]["now"]
+            users, seed = model.partners.item_users, model.listings.item_listings[item]["seed"]
+            newcomers[index] = listings.newcomer_like(model.listings, users, item, now, seed)
+
+
+@allocating
+def blended(
+    model: Model,
+    scratch: Scratch,
+    board: tuple[Rows, Floats],
+    users: Rows,
+    table: Table,
+    newcomers: Rows,
+    allow_seen: bool,
+    count: int,
+    wall_time: float,
+) -> tuple[Rows, Floats, Longs]:
+    """Each user's list from their `user_candidates`: items, scores, and each list's length."""
+    items = np.zeros((len(users), count), np.int32)
+    scores = np.zeros((len(users), count), np.float32)
+    lengths = np.zeros(len(users), np.int64)
+    for index in range(len(users)):
+        kept, user = table.records[index, : table.lengths[index]], users[index]
+        rows, values = serving.final_list(
+            model, scratch, board, kept, newcomers[index], user, allow_seen, count, wall_time
+        )
+        lengths[index] = len(rows)
+        for place in range(len(rows)):
+            items[index, place], scores[index, place] = rows[place], values[place]
+    return items, scores, lengths
+
+
+def item_neighbours(model: Model, scratch: Scratch, items: Rows) -> Table:
+    table = _table(len(items), model.rules.neighbours, NEIGHBOUR)
+    _item_neighbours(model.partners, items, scratch.bench.best, table)
+    return table
+
+
+@kernel
+def _item_neighbours(pairs: partners.Partners, items: Rows, best: Records, table: Table) -> None:
+    for index in range(len(items)):
+        out = table.records[index]
+        table.lengths[index] = partners.neighbours(pairs, items[index], len(out), best, out)
+
+
+def user_neighbours(model: Model, scratch: Scratch, users: Rows) -> Table:
+    table = _table(len(users), model.rules.user_neighbours, NEIGHBOUR)
+    _user_neighbours(model, scratch, users, table)
+    return table
+
+
+@kernel
+def _user_neighbours(model: Model, scratch: Scratch, users: Rows, table: Table) -> None:
+    half_life, best = model.rules.user_pair_half_life, scratch.bench.best
+    for index in range(len(users)):
+        user, out = users[index], table.records[index]
+        table.lengths[index] = audience.neighbours(
+            model.audience, model.history, user, half_life, len(out), scratch.tally, best, out
+        )
+
+
+def user_vectors(model: Model, users: Rows) -> Floats:
+    vectors = np.empty((len(users), factors.vector_size(model.factors)), np.float32)
+    _user_vectors(model.factors, users, float(model.clock[0]["now"]), vectors)
+    return vectors
+
+
+@kernel
+def _user_vectors(ratings: factors.Factors, users: Rows, now: float, out: Floats) -> None:
+    for index in range(len(users)):
+        factors.user_vector(ratings, users[index], now, out[index])

@@ -1,0 +1,1 @@
+"""Measuring lists and predictions on a recorded log: score each event, then learn it."""

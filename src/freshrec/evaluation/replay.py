@@ -1,0 +1,191 @@
+"""Replay a sorted log through the engine, and record how each method would have fared."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+from numpy.typing import NDArray
+
+from freshrec.arrays import Doubles, Flags, Longs, Rows
+from freshrec.engine.core import Engine
+from freshrec.engine.judging import DEPTH, JUDGED, Frozen
+from freshrec.events.batch import Batch
+from freshrec.settings.model import ModelSettings
+
+METHODS = (*JUDGED, "stored")
+WARM_UP_SHARE = 0.2
+_STEP_EVENTS = 2048
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A position is an event's number among the log's interactions."""
+
+    events: int
+    rejected: dict[str, int]
+    items: int
+    users: int
+    rating_positions: Longs
+    rating_times: Doubles
+    rating_users: Rows
+    errors: Doubles  # rating − clipped prediction
+    liked_positions: Longs  # the scored events: the liked ones after the warm-up
+    liked_times: Doubles
+    liked_users: Rows
+    ranks: dict[str, NDArray[np.int8]]  # from 0, or -1 for a miss
+    shown: dict[str, int]  # how many different items each method listed
+    engine: Engine
+
+
+def evaluate(
+    batches: Iterable[Batch],
+    total: int,
+    settings: ModelSettings,
+    *,
+    strict: bool = False,
+    progress: Callable[[int], None] = lambda _: None,
+) -> Trace:
+    """Score and learn `total` interactions. `strict` scores a user's tied events all at once.
+
+    "stored" is the blend as a plain Redis GET would have given it.
+    """
+    replay = _Replay(settings, math.ceil(WARM_UP_SHARE * total), strict)
+    for batch in _whole_periods(batches, settings.refresh_period):
+        replay.learn(batch)
+        progress(len(batch))
+    return replay.trace()
+
+
+def _whole_periods(batches: Iterable[Batch], period: float) -> Iterator[Batch]:
+    """The same events, cut only where a refresh period ends."""
+    held: list[Batch] = []
+    last = -1.0
+    for batch in batches:
+        periods = np.where(_interactions(batch), batch.times // period, -1.0)
+        periods = np.maximum.accumulate(np.append(last, periods))
+        start, last = 0, periods[-1]
+        for cut in np.flatnonzero(periods[1:] > periods[:-1]).tolist():
+            if sum(map(len, held)) + cut - start >= _STEP_EVENTS:
+                yield Batch.join([*held, batch[start:cut]])
+                held, start = [], cut
+        held.append(batch[start:])
+    if held:
+        yield Batch.join(held)
+
+
+def _interactions(batch: Batch) -> Flags:
+    plain = np.ones(len(batch), np.bool_)
+    plain[list(batch.ops)] = False
+    return plain
+
+
+class _Replay:
+    def __init__(self, settings: ModelSettings, warm_up: int, strict: bool) -> None:
+        self._engine = Engine(settings)
+        self._warm_up, self._strict = warm_up, strict
+        self._position = 0
+        self._rating_sum, self._ratings = 0.0, 0
+        self._rated: list[tuple[Longs, Doubles, Rows, Doubles]] = []
+        self._liked: list[tuple[Longs, Doubles, Rows, NDArray[np.int8]]] = []
+        self._shown = np.zeros((len(METHODS), 1), np.bool_)
+
+    def learn(self, batch: Batch) -> None:
+        engine, judge, plain = self._engine, self._engine.judge, _interactions(batch)
+        positions = self._position + np.cumsum(plain) - 1
+        self._position += int(plain.sum())
+        scored = plain & self._are_liked(batch) & (positions >= self._warm_up)
+        freeze_at, ask_at = self._schedule(batch, plain, scored)
+        lists = np.full((len(batch), len(METHODS), DEPTH), -1, np.int32)
+        known = np.zeros(len(batch), np.bool_)
+        frozen: dict[int, Frozen] = {}
+
+        def watch(now: int) -> None:
+            for row in freeze_at.get(now, ()):
+                user = judge.user_row(batch.users[row])
+                frozen[row] = judge.freeze(user)
+                if row not in ask_at.get(now, ()):
+                    lists[row, -1] = judge.blend(user, frozen[row])
+            for row in ask_at.get(now, ()):
+                user = judge.user_row(batch.users[row])
+                lists[row, :-1] = judge.lists(user, frozen.pop(row))
+                known[row] = judge.item_row(batch.items[row]) >= 0
+                if user < 0:  # an app falls back on the `trending` key
+                    lists[row, -1] = lists[row, METHODS.index("trending")]
+                elif row in freeze_at.get(now, ()):
+                    lists[row, -1] = lists[row, 0]
+
+        stops = np.array(sorted(freeze_at.keys() | ask_at.keys()), np.int64)
+        errors = engine.learn_watched(batch, stops, watch).errors
+        users = np.array([engine.users.rows.get(user, -1) for user in batch.users], np.int32)
+        rated = ~np.isnan(errors)
+        self._rated.append((positions[rated], batch.times[rated], users[rated], errors[rated]))
+        lists = lists[scored]
+        items = np.where(known, engine.catalogue.rows_of(batch.items), -2)[scored]
+        found = lists == items[:, None, None]
+        ranks = np.where(found.any(axis=2), found.argmax(axis=2), -1).astype(np.int8)
+        self._liked.append((positions[scored], batch.times[scored], users[scored], ranks))
+        self._shown = np.pad(
+            self._shown, ((0, 0), (0, len(engine.catalogue) + 1 - self._shown.shape[1]))
+        )
+        self._shown[np.arange(len(METHODS))[:, None], lists + 1] = True
+
+    def _are_liked(self, batch: Batch) -> Flags:
+        """No rating and a positive weight, or a rating at or above the mean of all earlier ones."""
+        rated = ~np.isnan(batch.ratings)
+        sums = np.cumsum(np.append(self._rating_sum, np.where(rated, batch.ratings, 0)))
+        counts = np.cumsum(np.append(self._ratings, rated))
+        self._rating_sum, self._ratings = float(sums[-1]), int(counts[-1])
+        return np.where(rated, batch.ratings * counts[:-1] >= sums[:-1], batch.weights > 0)
+
+    def _schedule(
+        self, batch: Batch, plain: Flags, scored: Flags
+    ) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
+        """Before which row each scored row's personal part is stored, and its lists are read.
+
+        A worker stores it after the user's previous event, and again once in each refresh period.
+        """
+        freeze_at: dict[int, list[int]] = {}
+        ask_at: dict[int, list[int]] = {}
+        rows = np.flatnonzero(plain).tolist()
+        times, period = batch.times.tolist(), self._engine.settings.refresh_period
+        previous: dict[str, tuple[float, int, int, int]] = {}  # time, freeze, ask, following row
+        refreshed, current = 0, -1.0
+        for row, following in zip(rows, chain(rows[1:], [0]), strict=False):
+            user, time = batch.users[row], times[row]
+            if time // period > current:
+                refreshed, current = row, time // period
+            last_time, freeze, ask, after = previous.get(user, (-1.0, 0, 0, 0))
+            if not (self._strict and time == last_time):
+                freeze, ask = max(after, refreshed), row
+            previous[user] = time, freeze, ask, following
+            if scored[row]:
+                freeze_at.setdefault(freeze, []).append(row)
+                ask_at.setdefault(ask, []).append(row)
+        return freeze_at, ask_at
+
+    def trace(self) -> Trace:
+        engine = self._engine
+        if not self._rated:
+            self.learn(Batch([], [], np.empty(0), np.empty(0), np.empty(0), np.empty(0, np.uint64)))
+        positions, times, users, ranks = map(np.concatenate, zip(*self._liked, strict=True))
+        rating_positions, rating_times, rating_users, errors = map(
+            np.concatenate, zip(*self._rated, strict=True)
+        )
+        return Trace(
+            events=engine.counts["events"],
+            rejected=dict(engine.rejections),
+            items=len(engine.catalogue),
+            users=sum(map(bool, engine.users.ids)),
+            rating_positions=rating_positions,
+            rating_times=rating_times,
+            rating_users=rating_users,
+            errors=errors,
+            liked_positions=positions,
+            liked_times=times,
+            liked_users=users,
+            ranks=dict(zip(METHODS, ranks.T, strict=True)),
+            shown=dict(zip(METHODS, self._shown[:, 1:].sum(axis=1).tolist(), strict=True)),
+            engine=engine,
+        )

@@ -1,0 +1,243 @@
+"""The Python API: the worker's engine and the reader's ranking, in one object."""
+
+import os
+import secrets
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import repeat
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import orjson
+
+from freshrec import snapshot
+from freshrec.engine import factors, operations
+from freshrec.engine.asking import Asking, Listed
+from freshrec.engine.core import Engine
+from freshrec.events import fields
+from freshrec.events.batch import Rejected
+from freshrec.events.columns import Columns, text_ids
+from freshrec.events.decoding import Decoder, parse
+from freshrec.ranking import lists
+from freshrec.ranking.query import METHODS, Answer, Method, Query
+from freshrec.settings.model import ModelSettings
+
+if TYPE_CHECKING:
+    from freshrec.engine.retrain import Verdict
+
+Id = str | int
+
+
+class Recommender:
+    """Learns from events and gives lists. Safe to share between threads.
+
+    Takes any model setting by name, such as `trending_half_life="1d"`. Ids are text, and the
+    integer 42 is the id "42". A call with bad input raises ValueError and learns nothing.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self._start(Engine(ModelSettings(**settings), secrets.token_bytes(32)))
+
+    def _start(self, engine: Engine) -> None:
+        self.settings = engine.settings
+        self._engine, self._asking = engine, Asking(engine.learned)
+        self._columns, self._decoder = Columns(self.settings), Decoder(self.settings)
+        self._lock, self._retraining = threading.Lock(), threading.Lock()
+
+    def learn(
+        self,
+        users: Any,
+        items: Any,
+        ratings: Any = None,
+        timestamps: Any = None,
+        *,
+        types: Any = None,
+        ids: Any = None,
+    ) -> None:
+        """Learn events in the order given. Each argument is a sequence, an array or one value.
+
+        A rating of None or NaN is an event without one. Without a timestamp it happens now.
+        """
+        batch = self._columns.batch(users, items, ratings, timestamps, types, ids, time.time())
+        with self._lock:
+            self._engine.learn(batch)
+
+    def send(self, *events: Mapping[str, Any]) -> None:
+        """Learn events written as they would be for Kafka, operations included."""
+        messages = (
+            orjson.dumps(dict(event), option=orjson.OPT_SERIALIZE_NUMPY) for event in events
+        )
+        batch = self._decoder.documents(map(parse, messages), repeat(time.time()))
+        for row, op in batch.ops.items():
+            if isinstance(op, Rejected):
+                raise fields.InvalidEventError(op.reason, f"event {row}: {op.detail}")
+        with self._lock:
+            changes = self._engine.learn(batch)
+        if changes.retrain:
+            self.retrain()
+
+    def set_item(
+        self, item: Id, **details: str | bool | float | datetime | Iterable[str] | None
+    ) -> None:
+        """Change an item's `title`, `tags`, `hidden`, `expires_at` or `created_at`."""
+        if unknown := details.keys() - {"title", "tags", "hidden", "expires_at", "created_at"}:
+            raise TypeError(f"set_item() does not take {', '.join(sorted(unknown))}")
+        self.send({"op": "item", "item": item, **details})
+
+    def unrate(self, user: Id, item: Id) -> None:
+        self.send({"op": "unrate", "user": user, "item": item})
+
+    def merge(self, visitor: Id, into: Id) -> None:
+        self.send({"op": "merge", "user": visitor, "into": into})
+
+    def forget(self, user: Id) -> None:
+        """Erase a user from this object. Files saved earlier still hold them."""
+        self.send({"op": "forget", "user": user})
+
+    def recommend(
+        self, user: Id | None = None, k: int = 10, method: Method = "blend", **filters: Any
+    ) -> Listed:
+        """A user's list, best first. `filters` are those of `page`."""
+        return self.recommend_many([user], k, method, **filters)[0]
+
+    def recommend_many(
+        self, users: Iterable[Id | None], k: int = 10, method: Method = "blend", **filters: Any
+    ) -> list[Listed]:
+        query, wall_time = _query(k, method, **filters), time.time()
+        with self._lock:
+            rows = list(map(self._row, users))
+            if query == Query(k):
+                return self._asking.blended(np.array(rows, np.int32), k, wall_time)
+            return [_listed(self._asking.answer(row, query, wall_time)) for row in rows]
+
+    def page(
+        self, user: Id | None = None, k: int = 10, method: Method = "blend", **filters: Any
+    ) -> Answer:
+        """A list with its `source`, the `next` cursor and, with `explain=True`, its `reasons`.
+
+        Also takes `tag`, `exclude` and `recent` (one value or several), `allow_seen`,
+        `max_per_tag` and `cursor`.
+        """
+        query = _query(k, method, **filters)
+        with self._lock:
+            return self._asking.answer(self._row(user), query, time.time())
+
+    def trending(self, k: int = 10, **filters: Any) -> Listed:
+        return self.recommend(None, k, "trending", **filters)
+
+    def similar_items(self, item: Id, k: int = 10, **filters: Any) -> Listed:
+        """The item's neighbours with `W`, then items with its tags; else what is trending."""
+        query, item_id = _query(k, "item_cf", **filters), text_ids(item, "item")[0]
+        with self._lock:
+            row = self._engine.catalogue.rows.get(item_id)
+            record = None if row is None else self._asking.evidence(None, [row]).items[row]
+            return _listed(lists.similar(self._asking.view(), query, item_id, record, time.time()))
+
+    def similar_users(self, user: Id, k: int = 10) -> Listed:
+        """The user's neighbours with `W`."""
+        k = _query(k, "user_cf").k
+        with self._lock:
+            if (row := self._row(user)) < 0:
+                return []
+            near = self._asking.user_neighbours(np.array([row], np.int32)).runs()[0][:k]
+            return [(self._engine.users.ids[other], weight) for other, weight, _ in near.tolist()]
+
+    def rank(self, user: Id | None, items: Iterable[Id]) -> Listed:
+        """The given items in the user's order, less those that are hidden or expired."""
+        item_ids = text_ids(list(items), "item")
+        with self._lock:
+            profile = self._asking.profile(self._row(user))
+            evidence = self._asking.evidence(profile, lists.wanted_for_rank(profile))
+            return _listed(lists.rank(self._asking.view(), item_ids, evidence, time.time()))
+
+    def predict(self, user: Id, item: Id) -> float:
+        """The rating that the user would give now. An unknown user or item counts as average."""
+        item_id = text_ids(item, "item")[0]
+        with self._lock:
+            engine = self._engine
+            row = engine.catalogue.rows.get(item_id, -1)
+            return factors.predict(engine.learned.model.factors, self._row(user), row, engine.now)
+
+    def export(self, user: Id) -> list[dict[str, Any]]:
+        """The user's items, newest first, each with its `ts` and its `rating` or `weight`."""
+        with self._lock:
+            if (row := self._row(user)) < 0:
+                return []
+            ids = self._engine.catalogue.ids
+            return [
+                {"item": ids[item], "ts": ts, "rating" if rated else "weight": value}
+                for ts, item, value, rated in operations.read_history(
+                    self._engine.learned, row
+                ).tolist()
+            ]
+
+    def retrain(self) -> "Verdict":
+        """Retrain the rating model, and keep it if it does at least as well as the live one.
+
+        Other threads can learn and ask meanwhile.
+        """
+        with self._retraining:
+            with self._lock:
+                retraining = self._engine.begin_retrain()
+            try:
+                retraining.run()
+                with self._lock:
+                    return self._engine.finish_retrain()
+            finally:
+                with self._lock:
+                    self._engine.abandon_retrain()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything learned, and the settings, to one file, atomically."""
+        with self._lock:
+            snapshot.write(path, *self._engine.state())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
+        """Open what `save` wrote. `settings` replace the saved ones, where the model allows."""
+        meta, arrays = snapshot.read(path)
+        recommender = cls.__new__(cls)
+        recommender._start(
+            Engine.restore(ModelSettings(**meta["settings"] | settings), meta, arrays)
+        )
+        return recommender
+
+    def _row(self, user: Id | None) -> int:
+        if user is None:
+            return -1
+        return self._engine.users.rows.get(
+            user if type(user) is str else text_ids(user, "user")[0], -1
+        )
+
+
+def _query(
+    k: int,
+    method: Method,
+    *,
+    tag: Any = None,
+    exclude: Any = None,
+    recent: Any = None,
+    allow_seen: bool | None = None,
+    max_per_tag: int | None = None,
+    cursor: str | None = None,
+    explain: bool = False,
+) -> Query:
+    if method not in METHODS:
+        raise ValueError(f"method must be one of {', '.join(METHODS)}")
+    if not isinstance(k, int | np.integer) or k < 1:
+        raise ValueError("k must be a whole number of 1 or more")
+    if max_per_tag is not None and max_per_tag < 1:
+        raise ValueError("max_per_tag must be 1 or more")
+    tags, excluded, visit = (
+        () if given is None else tuple(text_ids(given, name))
+        for name, given in (("tag", tag), ("exclude", exclude), ("recent", recent))
+    )
+    return Query(
+        int(k), method, tags, excluded, visit, allow_seen, max_per_tag, cursor or "", explain
+    )
+
+
+def _listed(answer: Answer) -> Listed:
+    return list(zip(answer.items, answer.scores, strict=True))
