@@ -1,6 +1,6 @@
 """One child process with a folder, a log file and a test for readiness."""
 
-import atexit
+import os
 import signal
 import socket
 import subprocess
@@ -34,7 +34,7 @@ def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) 
 
 
 class Process:
-    """Runs `command` in `folder`. It can be started again, and is killed when Python exits."""
+    """Runs `command` in `folder`. It can be started again, and dies with us however we die."""
 
     def __init__(self, folder: Path, command: Sequence[object], port: int) -> None:
         self.folder = folder.resolve()
@@ -44,6 +44,7 @@ class Process:
         self.address = f"{HOST}:{port}"
         self.log_file = self.folder / "output.log"
         self._child: subprocess.Popen[bytes] | None = None
+        self._guard: subprocess.Popen[bytes] | None = None
 
     @property
     def running(self) -> bool:
@@ -62,17 +63,25 @@ class Process:
         """Start the process unless it runs, and wait until it is ready."""
         if self.running:
             return self
+        self.kill()
         with self.log_file.open("ab") as log:
-            # In its own session, so that Ctrl-C reaches only us and we choose the order of stops.
+            # In its own group, so that Ctrl-C reaches only us and we choose the order of stops.
             self._child = subprocess.Popen(
                 self.command,
                 cwd=self.folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,
+                process_group=0,
             )
-        atexit.register(self.kill)
+        # The guard's input ends when we do, and it then kills the group it is in.
+        self._guard = subprocess.Popen(
+            ["/bin/sh", "-c", "read line; kill -9 0"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=self.pid,
+        )
         try:
             wait_until(lambda: not self.running or self.ready(), str(self.log_file), timeout)
             if not self.running:
@@ -96,10 +105,12 @@ class Process:
             self.kill()
 
     def kill(self) -> None:
-        if self._child is not None:
-            self._child.kill()
+        """SIGKILL the process and any that it has started."""
+        guard, self._guard = self._guard, None
+        if guard is not None and self._child is not None:
+            os.killpg(self.pid, signal.SIGKILL)
+            guard.communicate()
             self._child.wait()
-            atexit.unregister(self.kill)
 
     def restart(self) -> None:
         self.stop()

@@ -6,12 +6,14 @@ import threading
 import time
 
 import pytest
-from kafka import KafkaProducer, TopicPartition
+from kafka import KafkaProducer, TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from deploy.local import free_port, program
 from deploy.local.process import wait_until
 from freshrec.log import LogError, LogLost, LogOutage
+from freshrec.log.kafka.clients import Clients
+from freshrec.settings.kafka import KafkaSettings
 from tests.log.reading import drain, numbered, values
 
 
@@ -222,6 +224,21 @@ def test_a_broker_crash_is_waited_out(broker, kafka_log, topic, closed):
     log.append(numbered(100, start=200))
     assert sorted(map(int, read + values(drain(feed)))) == list(range(300))
     wait_until(lambda: group.share().lease_until > time.monotonic(), "a new lease")
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (errors.UnknownBrokerIdError(-1), LogOutage),  # a partition without a leader
+        (errors.NotEnoughReplicasError(), LogOutage),
+        (errors.TopicAuthorizationFailedError("ratings"), LogError),
+        (errors.InvalidReplicationFactorError(), LogError),
+    ],
+)
+def test_only_a_refusal_is_final(error, kind):
+    with pytest.raises(LogError) as raised, Clients(KafkaSettings(kafka="a:1")).explained("try"):
+        raise error
+    assert raised.type is kind
 
 
 def test_importing_the_package_loads_no_client():

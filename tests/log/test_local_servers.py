@@ -1,5 +1,9 @@
 """The servers that the other tests stand on behave as those tests assume."""
 
+import socket
+import subprocess
+import sys
+
 import pytest
 import redis
 
@@ -34,3 +38,20 @@ def test_a_missing_program_is_named_with_its_package(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Missing, match="apt-get install maven"):
         program("mvn")
+
+
+def test_a_server_does_not_outlive_a_killed_parent(tmp_path, pytestconfig):
+    program("redis-server")
+    code = (
+        "import os, pathlib, sys; from deploy.local import Redis;"
+        "server = Redis(pathlib.Path(sys.argv[1])).start();"
+        "print(server.port, flush=True); os.kill(os.getpid(), 9)"
+    )
+    command = [sys.executable, "-c", code, tmp_path]
+    port = int(subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True).stdout)
+
+    def refused():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port))
+
+    wait_until(refused, "the server to die", 10)

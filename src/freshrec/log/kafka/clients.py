@@ -12,6 +12,22 @@ from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from freshrec.log.errors import LogError, LogOutage
 from freshrec.settings.kafka import KafkaSettings
 
+# The client's other errors, retriable by its account or not, are from brokers coming and going.
+_REFUSALS = (
+    errors.BrokerResponseError,
+    errors.IncompatibleBrokerVersion,
+    errors.KafkaConfigurationError,
+    errors.UnsupportedCodecError,
+)
+_PASSING = (
+    errors.RetriableError,
+    errors.UnknownError,
+    errors.BrokerNotAvailableError,
+    errors.OutOfOrderSequenceNumberError,  # these three pass with a new producer
+    errors.UnknownProducerIdError,
+    errors.InvalidProducerEpochError,
+)
+
 
 class Clients:
     """Opening a client connects, and waits for at most the `kafka_timeout` setting."""
@@ -64,15 +80,14 @@ class Clients:
         try:
             yield
         except errors.KafkaError as error:
-            cause = f"Cannot {doing} at {self.settings.kafka}: {str(error) or repr(error)}."
+            cause = f"Cannot {doing} at {self.settings.kafka}: {str(error).rstrip('.')}."
             if isinstance(error, errors.SaslAuthenticationFailedError):
                 advice = "Check kafka_username, kafka_password and kafka_sasl."
                 raise LogError(f"{cause} {advice}") from error
             if isinstance(error, errors.AuthorizationError):
                 raise LogError(f"{cause} Grant the access that docs/kafka.md lists.") from error
-            if isinstance(error, errors.RetriableError | errors.IllegalStateError):
-                raise LogOutage(cause) from error
-            raise LogError(cause) from error
+            lasting = isinstance(error, _REFUSALS) and not isinstance(error, _PASSING)
+            raise (LogError if lasting else LogOutage)(cause) from error
 
     def _open(self, kind: Any, **options: object) -> Any:
         # A client that fails to connect would leave its I/O thread running, out of our reach.
