@@ -1,0 +1,105 @@
+"""The folder of a deployment's snapshots, which any number of workers may share."""
+
+import logging
+import secrets
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from freshrec import snapshot
+from freshrec.log import Position, covers
+from freshrec.snapshot.forking import remove_drafts
+from freshrec.worker.errors import WorkerError
+from freshrec.worker.state import Label
+
+GENERATIONS = 3
+CLEAN_BEFORE_PURGE = 2
+
+_SUFFIX = ".snapshot"
+_TIME_FORMAT = "%Y%m%dT%H%M%SZ"
+_HISTORY_DIVISORS = (2, 16, 128)
+
+logger = logging.getLogger(__name__)
+
+
+class Saved(NamedTuple):
+    path: Path
+    label: Label
+    size: int
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged: set[Path] = set()
+        self.foreign: dict[Path, str] = {}  # in another version's format, with the error's text
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            (probe := path / f".{secrets.token_hex(4)}").touch()
+            probe.unlink()
+            self.remove_drafts()
+        except OSError as error:
+            raise WorkerError(
+                f"Cannot keep snapshots in {path}: {error.strerror}. Set data to a folder that "
+                "this user may write."
+            ) from error
+
+    def new_path(self, wall_time: float) -> Path:
+        stamp = time.strftime(_TIME_FORMAT, time.gmtime(wall_time))
+        return self.path / f"{stamp}-{secrets.token_hex(4)}{_SUFFIX}"
+
+    def snapshots(self) -> list[Saved]:
+        """Those not known to be damaged, the best to start from first."""
+        found = []
+        for path in set(self.path.glob(f"*{_SUFFIX}")) - self.damaged:
+            try:
+                label = Label.unpack(snapshot.read_label(path))
+                found.append(Saved(path, label, path.stat().st_size))
+            except FileNotFoundError:
+                pass  # another worker has just removed it
+            except snapshot.SnapshotVersionError as error:
+                self.foreign[path] = str(error)
+            except snapshot.SnapshotError as error:
+                self.condemn(path, error)
+        return sorted(found, key=lambda saved: saved.label.rank, reverse=True)
+
+    def condemn(self, path: Path, error: Exception) -> None:
+        """Pass a file over from now on. It is removed once a good snapshot has been added."""
+        logger.error("%s. It is passed over.", error, extra={"snapshot": path.name})
+        self.damaged.add(path)
+
+    def thin(self, wall_time: float, history: float) -> None:
+        """Keep the best few, and for a rebuild the first of the last two spans of some lengths."""
+        found = self.snapshots()
+        kept = {saved.path for saved in found[:GENERATIONS]}
+        oldest_first = sorted(found, key=lambda saved: saved.label.time)
+        for span in (history / divisor for divisor in _HISTORY_DIVISORS if history):
+            first = {saved.label.time // span: saved.path for saved in reversed(oldest_first)}
+            kept.update(path for number, path in first.items() if number >= wall_time // span - 1)
+        self._remove([*self.damaged, *(saved.path for saved in found if saved.path not in kept)])
+        self.remove_drafts()
+
+    def purge(self, erased: Position, learned_at: float) -> bool:
+        """Remove all that may be from before `erased`, if enough snapshots are from after it."""
+        found = self.snapshots()
+        unclean = [saved.path for saved in found if not covers(saved.label.position, erased)]
+        unknown = [*self.damaged, *self.foreign]
+        if len(found) - len(unclean) < CLEAN_BEFORE_PURGE:
+            return False
+        self._remove([*unclean, *unknown])
+        self.remove_drafts(begun_before=learned_at)
+        return True
+
+    def remove_drafts(self, begun_before: float = 0.0) -> None:
+        """Those of dead workers, and those that a frozen worker began long ago."""
+        limit = time.strftime(_TIME_FORMAT, time.gmtime(begun_before + 1))
+        remove_drafts(self.path, lambda draft: draft.name < limit)
+
+    def _remove(self, paths: Sequence[Path]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                path.unlink()
+            self.damaged.discard(path)
+            self.foreign.pop(path, None)

@@ -1,0 +1,113 @@
+"""This worker among the others: its heartbeat, their agreement on settings, and its membership."""
+
+import logging
+import math
+from dataclasses import asdict
+
+import orjson
+from xxhash import xxh3_64_hexdigest
+
+from freshrec.log import Log, Membership, Position
+from freshrec.metrics.worker import Health
+from freshrec.settings.model import ModelSettings
+from freshrec.settings.worker import WorkerSettings
+from freshrec.store import Heartbeat, Store
+from freshrec.store.formats import LIVE_SECONDS
+from freshrec.worker.clock import Clock
+from freshrec.worker.errors import WorkerError
+
+_BEAT_SECONDS = 1.0
+
+logger = logging.getLogger(__name__)
+
+
+class Group:
+    """Outlives a rebuild. Of two workers with different settings, the younger gives way."""
+
+    def __init__(
+        self,
+        name: str,
+        log: Log,
+        store: Store,
+        settings: WorkerSettings,
+        model: ModelSettings,
+        clock: Clock,
+    ) -> None:
+        self.membership: Membership | None = None
+        self.disagreement = ""
+        self.started_at = clock.wall()
+        sources = [sorted(settings.sources.items()), settings.start_seconds]
+        self.sources = xxh3_64_hexdigest(orjson.dumps(sources))
+        self._name, self._log, self._store, self._clock = name, log, store, clock
+        self._settings = model.model_dump(mode="json")
+        self._alone: bool | None = None  # unknown until the store has answered
+        self._own: set[int] = set()  # this process's lineages
+        self._last: Heartbeat | None = None
+        self._beat_at = -math.inf
+        self._disagreeing_since = math.inf
+
+    def beat_if_due(self, lineage: int, health: Health) -> None:
+        """May raise `StoreOutage`, and `WorkerError` if a disagreement lasts."""
+        news = not self._last or self._last.health["status"] != health.status
+        if self._clock.now() < self._beat_at + _BEAT_SECONDS / (10 if news else 1):
+            return
+        self._own.add(lineage)
+        self._compare_settings()
+        if not self.disagreement:  # readers take the settings from the heartbeats
+            if self._last and self._last.lineage != lineage:
+                self.sign_off()
+            self._last = Heartbeat(lineage, self._clock.wall(), asdict(health), self._settings)
+            self._store.heartbeat(self._last)
+        self._beat_at = self._clock.now()
+
+    def take_part(self, position: Position, *, caught_up: bool) -> None:
+        """Beside others, join only once caught up, as our share would go stale meanwhile."""
+        if self.disagreement:
+            self.leave()
+        elif self.membership:
+            self.membership.commit(position)
+        elif self._alone or (self._alone is not None and caught_up):
+            self.membership = self._log.join(self._name, position)
+
+    def leave(self) -> None:
+        membership, self.membership = self.membership, None
+        if membership:
+            membership.close()
+
+    def sign_off(self, health: Health | None = None) -> None:
+        if self._last:
+            last = asdict(health) if health else self._last.health
+            self._store.heartbeat(
+                self._last._replace(wall_time=self._clock.wall(), health=last, stopped=True)
+            )
+
+    def _compare_settings(self) -> None:
+        wall_time = self._clock.wall()
+        others = [
+            each
+            for each in self._store.heartbeats()
+            if each.lineage not in self._own and each.is_live(wall_time)
+        ]
+        self._alone = not others
+        ours = self._settings | {"sources or start_time": self.sources}
+        differing = {
+            name: "" if name not in self._settings else f" is {value} there and {ours[name]} here"
+            for other in others
+            if other.health["started_at"] <= self.started_at
+            for name, value in (
+                other.settings | {"sources or start_time": other.health["sources"]}
+            ).items()
+            if ours.get(name, value) != value
+        }
+        if not differing:
+            self.disagreement, self._disagreeing_since = "", math.inf
+            return
+        self.disagreement = (
+            f"Another worker of {self._name} runs with other settings: "
+            f"{'; '.join(name + how for name, how in differing.items())}. Give this one the same, "
+            "or stop every worker before changing them, or choose another name."
+        )
+        self._disagreeing_since = min(self._disagreeing_since, self._clock.now())
+        # A worker that was killed looks alive for a while.
+        if self._clock.now() > self._disagreeing_since + LIVE_SECONDS + 2 * _BEAT_SECONDS:
+            raise WorkerError(self.disagreement)

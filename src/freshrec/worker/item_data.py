@@ -1,0 +1,158 @@
+"""What all lists share: the view, the item factors and the manifest, and the two sorted sets."""
+
+import math
+from collections.abc import Callable
+
+from freshrec.engine.changes import Changes
+from freshrec.engine.core import Engine
+from freshrec.engine.publishing import Publication
+from freshrec.ranking.view import View
+from freshrec.store import Guard, Lineage, Progress, Store
+from freshrec.worker.clock import Cadence, Clock
+from freshrec.worker.marks import Place
+
+TRENDING_ITEMS = 200
+
+_MANIFEST_SECONDS = 0.02, 1.0  # the shortest and the longest time between two
+_COLLECT_SECONDS = 5.0
+
+
+class ItemData:
+    """Each part is written after a change, and then rests in proportion to what it cost."""
+
+    def __init__(
+        self, engine: Engine, publication: Publication, lineage: Lineage, store: Store, clock: Clock
+    ) -> None:
+        self._engine, self._publication, self._lineage = engine, publication, lineage
+        self._store, self._clock = store, clock
+        period = engine.settings.refresh_period
+        self._view_cadence = Cadence(clock, ratio=30, least=0.05, most=min(5, period))
+        self._factors_cadence = Cadence(clock, ratio=100, least=0.25, most=min(60, period))
+        self._trending_cadence = Cadence(clock, ratio=100, least=0.25, most=min(5, period))
+        self._popularity_cadence = Cadence(clock, ratio=200, least=1, most=period / 2)
+        self._pages: set[int] = set()
+        self.begin_term()
+
+    def begin_term(self) -> None:
+        self._view: View | None = None
+        self._view_place: Place | None = None  # None while the view lacks nothing
+        self._stale = {"view", "factors", "trending", "popularity"}
+        self._pressing = False  # the view lacks an item, or lists one that is hidden
+        self._generation = -1
+        self._progress: Progress | None = None
+        self._published_at = self._collected_at = -math.inf
+        self._closed_until = self._clock.wall()  # the lists know of every expiry up to here
+        self._next_closing = math.inf
+
+    @property
+    def current(self) -> bool:
+        return not self._stale
+
+    @property
+    def place(self) -> Place | None:
+        """Where the log stood before the first event that the published view lacks."""
+        return self._view_place
+
+    def mark(self, changes: Changes | None, before: Place) -> None:
+        self._stale = {"view", "factors", "trending", "popularity"}
+        self._view_place = self._view_place or before
+        if changes:
+            self._pages |= changes.pages
+            self._pressing |= bool(changes.pages or changes.eligibility)
+
+    def something_expired(self) -> bool:
+        """True once for each moment at which an item stops being eligible."""
+        if (wall_time := self._clock.wall()) < self._next_closing:
+            return False
+        self._closed_until = wall_time
+        self._find_next_closing()
+        self._stale.add("trending")
+        return True
+
+    def publish_before_records(self, guard: Guard, progress: Callable[[], Progress]) -> None:
+        """Records name items by their rows, and a generation. Readers must know of both."""
+        if self._pages or self._generation != self._engine.generation:
+            self._publish(guard, progress, hurry=False)
+
+    def publish_if_due(
+        self, guard: Guard, progress: Callable[[], Progress], *, quiet: bool
+    ) -> None:
+        since = self._clock.now() - self._published_at
+        if since >= _MANIFEST_SECONDS[0] and (
+            since >= _MANIFEST_SECONDS[1]
+            or self._wants_view(hurry=quiet)
+            or self._wants_factors(hurry=quiet)
+            or progress() != self._progress
+        ):
+            self._publish(guard, progress, hurry=quiet)
+        if self._clock.now() >= self._collected_at + _COLLECT_SECONDS:
+            self._lineage.collect(guard, self._clock.wall())
+            self._collected_at = self._clock.now()
+
+    def publish_rankings(self, guard: Guard | None, *, quiet: bool) -> None:
+        """Write the sorted sets from the published view. None: they are another worker's."""
+        view = self._view
+        if guard is None or view is None:
+            self._stale -= {"trending", "popularity"}
+            return
+        ids, scores = view.catalogue.ids, view.shared.trending
+        written = set()
+        if "trending" in self._stale and self._trending_cadence.due(hurry=quiet):
+            with self._trending_cadence.timed():
+                count = max(TRENDING_ITEMS, self._engine.settings.list_size)
+                rows = view.order("trending", (), self._clock.wall(), count)[:count]
+                names = [ids[row] for row in rows.tolist()]
+                self._store.replace_ranking(guard, "trending", names, scores[rows].tolist())
+            written.add("trending")
+        elif "popularity" in self._stale and self._popularity_cadence.due(hurry=quiet):
+            with self._popularity_cadence.timed():
+                self._store.replace_ranking(guard, "popularity", ids[: view.items], scores.tolist())
+            written.add("popularity")
+        if "view" not in self._stale:
+            self._stale -= written
+
+    def _wants_view(self, *, hurry: bool) -> bool:
+        return "view" in self._stale and self._view_cadence.due(hurry=hurry or self._pressing)
+
+    def _wants_factors(self, *, hurry: bool) -> bool:
+        return "factors" in self._stale and self._factors_cadence.due(hurry=hurry)
+
+    def _publish(self, guard: Guard, progress: Callable[[], Progress], *, hurry: bool) -> None:
+        """One manifest, with a new view or with new factors, so that each has a cost of its own."""
+        if self._view is None or self._wants_view(hurry=hurry):
+            place, self._view_place = self._view_place, None
+            try:
+                with self._view_cadence.timed():
+                    self._send(guard, self._publication.view(), progress(), factors=False)
+            except BaseException:
+                self._view_place = place
+                raise
+            self._stale.discard("view")
+            self._pressing = False
+            self._find_next_closing()
+        elif self._wants_factors(hurry=hurry):
+            with self._factors_cadence.timed():
+                self._send(guard, self._view, progress(), factors=True)
+            self._stale.discard("factors")
+        else:
+            self._send(guard, self._view, progress(), factors=False)
+
+    def _send(self, guard: Guard, view: View, progress: Progress, *, factors: bool) -> None:
+        self._lineage.publish(
+            guard,
+            view,
+            changed_pages=self._pages,
+            generation=self._engine.generation,
+            factors=self._publication.item_factors,
+            refresh_factors=factors,
+            progress=progress,
+            wall_time=self._clock.wall(),
+        )
+        self._pages = set()
+        self._view, self._progress, self._generation = view, progress, self._engine.generation
+        self._published_at = self._clock.now()
+
+    def _find_next_closing(self) -> None:
+        assert self._view is not None
+        times = self._view.shared.closes_at
+        self._next_closing = float(times[times > self._closed_until].min(initial=math.inf))

@@ -1,0 +1,259 @@
+"""The worker's loop, for one state. A rebuild ends it and begins another."""
+
+import logging
+import math
+from contextlib import closing
+from dataclasses import replace
+from typing import NamedTuple
+
+from freshrec.events.decoding import Decoder
+from freshrec.log import Feed, Log, Position, covers
+from freshrec.metrics.worker import Health, Status, WorkerMetrics
+from freshrec.settings.model import ModelSettings
+from freshrec.settings.worker import WorkerSettings
+from freshrec.store import LeaseExpired, Store, StoreLost, StoreOutage
+from freshrec.worker.clock import Allowance, Clock
+from freshrec.worker.folder import Folder
+from freshrec.worker.group import Group
+from freshrec.worker.intake import Arrived, Intake
+from freshrec.worker.ownership import Ownership
+from freshrec.worker.publisher import Publisher
+from freshrec.worker.rebuilding import Order
+from freshrec.worker.retraining import Retrainer
+from freshrec.worker.saving import Saver
+from freshrec.worker.scorekeeping import Scorekeeper
+from freshrec.worker.state import State
+
+_IDLE_SECONDS = 0.05  # the longest wait for an event
+_GATHER_SECONDS = 0.004  # between small batches, whose fixed cost would fill a core
+_QUIET_SECONDS = 0.25
+_BEHIND_MESSAGES = 2000
+_BEHIND_SHARE = 0.05  # of the time, for lists while behind
+_BEHIND_SECONDS = 10.0
+_HEALTH_SECONDS = 0.2
+_STORE_RETRY_SECONDS = 0.25, 5.0
+
+logger = logging.getLogger(__name__)
+
+
+class Surroundings(NamedTuple):
+    settings: WorkerSettings
+    model: ModelSettings
+    log: Log
+    store: Store
+    folder: Folder
+    group: Group
+    clock: Clock
+    metrics: WorkerMetrics
+
+
+class Loop:
+    def __init__(self, state: State, feed: Feed, surroundings: Surroundings) -> None:
+        settings, model, log, store, folder, self._group, clock, metrics = surroundings
+        self.state = state
+        self.published: Position = {}  # every event before it shows in our share of the lists
+        self._clock, self._metrics = clock, metrics
+        self._intake = Intake(feed, Decoder(model), settings.sources, state.records.orders, clock)
+        self._ownership = Ownership(store, self._intake, clock)
+        period = min(model.refresh_period, settings.erasure_period)
+        self.publisher = Publisher(state, store, period, clock, metrics)
+        self._saver = Saver(state, folder, log, settings, clock, metrics)
+        self._retrainer = Retrainer(state, settings.retrain_period, clock, metrics)
+        self._scores = Scorekeeper(state.engine, settings.judge_every, clock, metrics)
+        self._while_behind = Allowance(clock, _BEHIND_SHARE, burst=0.05)
+        self._first_ends = feed.ends
+        self._more_to_write = False
+        self._read_at = self._learned_at = self._reported_at = self._store_retry_at = -math.inf
+        self._store_outage = ""
+        if state.version:  # as after a rebuild
+            self._saver.save_soon()
+
+    def step(self) -> list[Order]:
+        """Go round once. Returns new orders to rebuild, after which this loop must be closed."""
+        if arrived := self._read():
+            self._learn(arrived)
+            known = self.state.records.order_ids
+            if orders := {order.id: order for order in arrived.orders if order.id not in known}:
+                return list(orders.values())
+        behind = self._behind
+        if self._retrainer.step(behind=behind):
+            self._retrained()
+        self._write()
+        if not self._group.disagreement:
+            self._saver.save_if_due(behind=behind)
+        self._report()
+        return []
+
+    def finish_writing(self, seconds: float) -> None:
+        """Before a clean stop, write the lists of those who have acted."""
+        deadline = self._clock.now() + seconds
+        while self.publisher.backlog and self._clock.now() < deadline:
+            self._write()
+            if not self._more_to_write:
+                self._clock.sleep(_IDLE_SECONDS / 5)
+            if self._store_outage or not self._ownership.leased:
+                return
+
+    def close(self, *, save: bool) -> None:
+        with closing(self._intake.feed):
+            self.publisher.follow(None)
+            self._retrainer.close()
+            self._saver.close(save=save and not self._group.disagreement)
+            self._scores.update()
+            self._metrics.health = replace(self._health(), status="starting")
+
+    @property
+    def _behind(self) -> bool:
+        return self._intake.lag > _BEHIND_MESSAGES
+
+    def _read(self) -> Arrived | None:
+        if self._learned_at >= self._read_at and not (self._more_to_write or self._intake.lag):
+            self._clock.sleep(max(self._read_at + _GATHER_SECONDS - self._clock.now(), 0))
+        arrived = self._intake.next(0 if self._more_to_write else _IDLE_SECONDS)
+        self._read_at = self._clock.now()
+        return arrived
+
+    def _learn(self, arrived: Arrived) -> None:
+        engine, events = self.state.engine, arrived.events
+        erased = engine.counts["erased"]
+        judge_every = self._scores.judge_every(len(events.batch)) if events else 0
+        changes = self.state.learn(arrived, judge_every)
+        self._learned_at = self._clock.now()
+        arrival = events.first_arrival if events else 0.0
+        self.publisher.mark(changes, arrival, behind=self._behind)
+        if changes and changes.retrain:
+            self._retrainer.note_request()
+        if changes and changes.removed:
+            self._saver.note_erasure(arrival)
+        elif engine.counts["erased"] > erased:
+            self._saver.note_late_events(arrival)
+
+    def _retrained(self) -> None:
+        verdict = self.state.retrains.verdict
+        if verdict and verdict["accepted"]:
+            self.publisher.mark_all()
+            self._saver.save_soon()
+
+    def _write(self) -> None:
+        """Everything that needs the store. An outage costs learning a fifth of its time at most."""
+        self._more_to_write, began = False, self._clock.now()
+        if began < self._store_retry_at:
+            return
+        try:
+            self._group.beat_if_due(self.publisher.lineage.id, self._metrics.health)
+            self._publish()
+            self._store_outage = ""
+        except LeaseExpired:
+            self._metrics.count("store_failures", "lease")
+        except StoreLost as error:
+            self._metrics.count("store_failures", "lost")
+            logger.warning("Filling the store again: %s.", str(error).rstrip("."))
+            self._ownership.end_term()
+            self.publisher.follow(None)
+        except StoreOutage as error:
+            self._metrics.count("store_failures", "outage")
+            self._store_outage, now = str(error), self._clock.now()
+            least, most = _STORE_RETRY_SECONDS
+            self._store_retry_at = now + min(max(4 * (now - began), least), 4 * most)
+
+    def _publish(self) -> None:
+        position = self._intake.position
+        self._group.take_part(position, caught_up=covers(position, self._first_ends))
+        if not self._group.membership:
+            self._ownership.end_term()
+        try:
+            guard = self._group.membership and self._ownership.guard(self._group.membership)
+        finally:
+            self.publisher.follow(self._ownership.term)
+        if not guard or (self._behind and self._while_behind.left() <= 0):
+            return
+        began = self._clock.now()
+        quiet = began > self._learned_at + _QUIET_SECONDS
+        self._more_to_write = self.publisher.flush(guard, quiet=quiet)
+        if self._behind:
+            self._while_behind.spend(self._clock.now() - began)
+
+    def _report(self) -> None:
+        now = self._metrics.stepped_at = self._clock.now()
+        if now < self._reported_at + _HEALTH_SECONDS:
+            return
+        self._reported_at = now
+        self._scores.update()
+        skipped, self._intake.skipped = self._intake.skipped, 0
+        self._metrics.count("dropped_events", "skipped", skipped)
+        before, health = self._metrics.health, self._health()
+        self._metrics.health = health
+        self.published = self.publisher.position()
+        if health.status != before.status:
+            trouble = health.status in ("behind", "log_outage", "store_outage", "disagreeing")
+            logger.log(
+                logging.WARNING if trouble else logging.INFO,
+                " ".join(["The worker's status is %s.", *(["%s"] * len(health.problems))]),
+                *(health.status, *health.problems),
+                extra={"status": health.status, "lag": health.lag, "partitions": health.partitions},
+            )
+
+    def _status(self, lag_seconds: float) -> Status:
+        if self._group.disagreement:
+            return "disagreeing"
+        if self._intake.outage:
+            return "log_outage"
+        if self._store_outage:
+            return "store_outage"
+        if not covers(self._intake.position, self._first_ends):
+            return "catching_up"
+        if not (self._group.membership and self._ownership.leased):
+            return "joining"
+        if not self._ownership.term:
+            return "catching_up"
+        if lag_seconds > _BEHIND_SECONDS:
+            return "behind"
+        return "ready" if self.publisher.refreshed else "refreshing"
+
+    def _health(self) -> Health:
+        state, saver, scores, term = self.state, self._saver, self._scores, self._ownership.term
+        engine, records, lag_seconds = state.engine, state.records, self._intake.lag_seconds()
+        status = self._status(lag_seconds)
+        problems = [
+            self._group.disagreement,
+            self._intake.outage,
+            self._store_outage,
+            saver.problem,
+        ]
+        if status == "behind":
+            problems.append("Events arrive faster than they are learned, so lists are late.")
+        return Health(
+            status=status,
+            problems=list(filter(None, problems)),
+            started_at=self._group.started_at,
+            partitions=sorted(term.owned) if term and self._ownership.leased else [],
+            events=engine.counts["events"],
+            events_per_second=scores.events_per_second(),
+            rejections=dict(engine.rejections),
+            users=len(engine.users.rows),
+            items=len(engine.catalogue),
+            lag=self._intake.lag,
+            lag_seconds=lag_seconds,
+            backlog=self.publisher.backlog,
+            oldest_list_age=self.publisher.oldest_list_age,
+            latency_p99=scores.latency_p99(),
+            rmse=scores.rmse(),
+            hit_rate=scores.hit_rates(),
+            judged=engine.scoreboard.judged,
+            blend_weights=engine.signal_weights(),
+            generation=engine.generation,
+            retraining=self._retrainer.running,
+            last_retrain=state.retrains.verdict,
+            snapshot_age=saver.newest and self._clock.wall() - saver.newest.label.time,
+            unsaved_seconds=saver.unsaved_seconds,
+            snapshot_failures=saver.failures,
+            snapshot_bytes=saver.newest.size if saver.newest else 0,
+            snapshot_pause=saver.pause_seconds,
+            erasure_overdue=saver.erasure_overdue,
+            rebuilds=[
+                order._asdict() | {"refused": order.id in records.refused}
+                for order in (*records.orders, *records.refused.values())
+            ],
+            memory_bytes=self._metrics.memory_bytes(),
+            sources=self._group.sources,
+        )

@@ -1,0 +1,183 @@
+"""Merge the partitions' events by event time, keeping each partition's own order.
+
+An event may go once no partition with a backlog can still bring an earlier one. Times are not
+always in order, and two kinds of disorder would otherwise hold one partition back to the very end:
+
+- A few events dated later than those behind them. Each takes the earliest time in the `_WINDOW`
+  that starts with it.
+- A step back, as when history is imported after live events. All that reached the log before the
+  step goes first, in every partition, and the merge then starts afresh.
+"""
+
+import math
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Set
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from freshrec.arrays import Doubles
+from freshrec.events.batch import Batch, Rejected, Retrain
+from freshrec.log import Partition, Position
+
+_WINDOW = 16  # a power of two
+_HELD_BACK = 2 * _WINDOW  # rows that wait for their successors, so that a step among them is seen
+_ROWS_BETWEEN_STEPS = 1024  # or a log in falling order would go one event at a time
+_BUFFERED_ROWS = 300_000
+_LEAST_ROWS_A_LANE = 1000
+
+
+class Piece(NamedTuple):
+    """Consecutive events of one partition. Those of one message share its offset."""
+
+    batch: Batch
+    offsets: list[int]
+    arrivals: Doubles
+
+    def part(self, start: int, stop: int | None = None) -> Self:
+        rows = slice(start, stop)
+        return type(self)(self.batch[rows], self.offsets[rows], self.arrivals[rows])
+
+
+class Merged(NamedTuple):
+    batch: Batch
+    first_arrival: float
+    last_arrival: float
+
+
+class _Lane:
+    """One partition's buffer. Only its `head` is ever looked at."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.rows = len(piece.offsets)
+        self.queued: deque[Piece] = deque()
+        self.lead_with(piece)
+
+    def lead_with(self, head: Piece, first_step: int = _WINDOW) -> None:
+        self.head = head
+        self.arrivals = np.maximum.accumulate(head.arrivals)
+        self.keys, self.step = _keys_and_step(head.batch, first_step)
+        if self.step is not None:
+            self.step = self.whole(self.step)
+            self.step = self.step if self.step < len(self.keys) else None
+
+    def refill(self) -> None:
+        while self.queued and self.step is None and len(self.keys) <= _HELD_BACK:
+            head, more = self.head, self.queued.popleft()
+            arrivals = np.concatenate((head.arrivals, more.arrivals))
+            self.lead_with(
+                Piece(Batch.join((head.batch, more.batch)), head.offsets + more.offsets, arrivals)
+            )
+
+    def whole(self, rows: int) -> int:
+        """`rows`, or as many more as it takes to end on a whole message."""
+        return rows and bisect_right(self.head.offsets, self.head.offsets[rows - 1], rows)
+
+    def take(self, rows: int) -> Piece:
+        everything = rows == len(self.keys)
+        taken = self.head if everything else self.head.part(0, rows)
+        self.rows -= rows
+        if self.rows:
+            self.head = self.head.part(rows)
+            self.keys, self.arrivals = self.keys[rows:], self.arrivals[rows:]
+            self.step = self.step and self.step - rows
+        return taken
+
+
+class Merger:
+    def __init__(self) -> None:
+        self._lanes: dict[Partition, _Lane] = {}
+
+    def add(self, partition: Partition, piece: Piece) -> None:
+        if lane := self._lanes.get(partition):
+            lane.queued.append(piece)
+            lane.rows += len(piece.offsets)
+            lane.refill()
+        elif piece.offsets:
+            self._lanes[partition] = _Lane(piece)
+
+    def first_offsets(self) -> Position:
+        """For each partition with buffered events, the offset of the next one to go."""
+        return {partition: lane.head.offsets[0] for partition, lane in self._lanes.items()}
+
+    def full(self) -> set[Partition]:
+        """The partitions to stop fetching for now."""
+        limit = max(_BUFFERED_ROWS // max(len(self._lanes), 6), _LEAST_ROWS_A_LANE)
+        return {partition for partition, lane in self._lanes.items() if lane.rows >= limit}
+
+    def starved(self, backlogged: Set[Partition]) -> set[Partition]:
+        """Those of `backlogged` that the merge is waiting for."""
+        lanes = self._lanes
+        return {each for each in backlogged if each not in lanes or lanes[each].rows <= _HELD_BACK}
+
+    def release(self, backlogged: Set[Partition]) -> Merged | None:
+        """The events that may go, in order. `backlogged` partitions have more to come."""
+        if not self._lanes or self.starved(backlogged):
+            return None
+        stops, stepping = self._before_next_step()
+        if stepping and not any(stops.values()):
+            stepping.lead_with(stepping.head, _ROWS_BETWEEN_STEPS)
+            stepping.refill()
+            return self.release(backlogged)
+        horizon = math.inf
+        for partition, lane in self._lanes.items():
+            last = len(lane.keys) - _HELD_BACK
+            more = lane.queued or partition in backlogged
+            if more and lane.step is None and stops[partition] >= last:
+                stops[partition] = last
+                horizon = min(horizon, lane.keys[last - 1])
+        pieces, keys, arrivals = [], [], []
+        for partition, stop in stops.items():
+            lane = self._lanes[partition]
+            if rows := lane.whole(int(lane.keys[:stop].searchsorted(horizon, "right"))):
+                keys.append(lane.keys[:rows])
+                arrivals.append(lane.arrivals[:rows])
+                pieces.append(lane.take(rows))
+                if lane.rows:
+                    lane.refill()
+                else:
+                    del self._lanes[partition]
+        return _in_order(pieces, keys, arrivals)
+
+    def _before_next_step(self) -> tuple[dict[Partition, int], _Lane | None]:
+        """How many rows of each head reached the log before the earliest step, and its lane."""
+        stops, stepping, barrier = {}, None, math.inf
+        for partition, lane in self._lanes.items():
+            stops[partition] = len(lane.keys) if lane.step is None else lane.step
+            if lane.step is not None and lane.arrivals[lane.step] < barrier:
+                stepping, barrier = lane, lane.arrivals[lane.step]
+        for partition, lane in self._lanes.items() if stepping else ():
+            if lane is not stepping:
+                stops[partition] = min(stops[partition], int(lane.arrivals.searchsorted(barrier)))
+        return stops, stepping
+
+
+def _in_order(pieces: list[Piece], keys: list[Doubles], arrivals: list[Doubles]) -> Merged:
+    """Equal times go by arrival, and then by offset, which undoes a producer's round robin."""
+    batch, arrived = pieces[0].batch, np.concatenate(arrivals)
+    if len(pieces) > 1:
+        turns = np.concatenate(
+            [np.arange(len(piece.offsets)) + piece.offsets[0] for piece in pieces]
+        )
+        order = np.lexsort((turns, arrived, np.concatenate(keys)))
+        batch = Batch.join([piece.batch for piece in pieces]).take(order)
+    return Merged(batch, float(arrived.min()), float(arrived.max()))
+
+
+def _keys_and_step(batch: Batch, first_step: int) -> tuple[Doubles, int | None]:
+    """A time for each row that never falls, and the first step back from row `first_step` on."""
+    times = batch.times
+    undated = [row for row, op in batch.ops.items() if isinstance(op, Rejected | Retrain)]
+    if not undated and (len(times) == 1 or (times[:-1] <= times[1:]).all()):
+        return times, None
+    earliest = times.copy()
+    earliest[undated] = math.nan
+    latest = earliest.copy()
+    for shift in (1 << n for n in range(_WINDOW.bit_length() - 1)):
+        np.fmin(earliest[:-shift], earliest[shift:], out=earliest[:-shift])
+        np.fmax(latest[:-shift], latest[shift:], out=latest[:-shift])
+    places = np.arange(first_step, len(times) - _WINDOW + 1)
+    steps = places[latest[places] < earliest[places - _WINDOW]]
+    earliest[undated] = -math.inf
+    return np.maximum.accumulate(earliest), int(steps[0]) if len(steps) else None
