@@ -90,6 +90,7 @@ def test_unclear_columns_name_the_flag_that_settles_them(load, header, columns):
 def test_columns_can_drop_a_field_and_reach_into_json(load):
     line = '{"who": {"id": 7}, "item": "a", "rating": 3, "ts": 5}'
     assert load(line, columns="user=who.id,rating=").rows == [("7", "a", None, 5.0)]
+    assert load("a,7,3,5", columns="item,user,-,ts").rows == [("7", "a", None, 5.0)]
 
 
 def test_third_of_three_unnamed_columns_is_a_time_if_it_looks_like_one(load):
@@ -101,6 +102,7 @@ def test_a_duration_is_not_taken_for_the_time(load):
     loaded = load("user,item,watch_time\n7,a,90\n7,b,30\n")
     assert loaded.batch.items == ["a", "b"]
     assert loaded.summary.files[0].ignored == ["watch_time"]
+    assert load("user,item,date,time\n7,a,1970-01-02,35").batch.times[0] == 86_400
 
 
 def test_other_encodings_are_named_not_guessed(load):

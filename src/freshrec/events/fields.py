@@ -36,12 +36,12 @@ REASONS = (
 # Where several spellings of one field are present, the earliest here is meant.
 SPELLINGS = {
     "user": "user userid uid customerid customer visitorid reviewerid memberid accountid "
-    "clientid username",
+    "clientid buyerid shopperid playerid readerid listenerid username",
     "item": "item itemid iid movieid productid product asin sku stockcode articleid bookid isbn "
-    "trackid songid videoid businessid contentid movie",
-    "rating": "rating overall stars score eventvalue",
+    "trackid songid videoid businessid contentid gameid recipeid courseid newsid postid movie",
+    "rating": "rating overall stars score eventvalue userrating starrating bookrating reviewscore",
     "ts": "ts timestamp time eventtime unixreviewtime datetime date invoicedate",
-    "type": "type eventtype event action",
+    "type": "type eventtype event action eventname actiontype interactiontype behaviortype",
     "id": "id eventid",
     "op": "op",
     "into": "into",

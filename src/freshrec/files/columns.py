@@ -72,9 +72,11 @@ class Chooser:
     def __init__(self, role: Role, flag_value: str | None) -> None:
         self.role = role
         self.chosen: dict[str, str] = {}  # an empty name leaves the field out
+        self._skipped: set[int] = set()  # columns that a list in order passes over
         for position, part in enumerate(flag_value.split(",") if flag_value else (), start=1):
             key, equals, name = (text.strip() for text in part.partition("="))
             if not equals and key in ("", "-", "_"):
+                self._skipped.add(position - 1)
                 continue
             field = (fields.field_of(key) or ("",))[0]
             if field not in role.fields or field in self.chosen:
@@ -93,7 +95,7 @@ class Chooser:
     def by_name(self, names: Sequence[str], *, as_messages: bool = False) -> Columns:
         """The mapping of named columns. In messages, every spelling of a field counts."""
         columns = self._as_chosen(names)
-        free = ["" if [column] in columns.values() else name for column, name in enumerate(names)]
+        free = [name if self._is_free(at, columns) else "" for at, name in enumerate(names)]
         for field in self.role.fields:
             if field not in self.chosen and (found := self._spelling(free, field)):
                 columns[field] = found
@@ -119,9 +121,12 @@ class Chooser:
         """The mapping of a file without a header, whose columns are usually `unnamed`."""
         columns = self._as_chosen(names)
         for column, field in enumerate(unnamed[: len(names)]):
-            if field not in self.chosen and [column] not in columns.values():
+            if field not in self.chosen and self._is_free(column, columns):
                 columns[field] = [column]
         return self._complete(names, columns)
+
+    def _is_free(self, column: int, columns: Columns) -> bool:
+        return column not in self._skipped and [column] not in columns.values()
 
     def _spelling(self, names: Sequence[str], field: str) -> list[int]:
         spelled = [(fields.field_of(bare(name)), column) for column, name in enumerate(names)]

@@ -35,8 +35,10 @@ def gather(
         found = [f"cell_{column}" for column in used.get(field, ())] or ["NULL::VARCHAR"]
         cell = f"coalesce({', '.join(found)})"
         if len(found) > 1 and not source.is_json:
+            # `time` beside `date` is a clock, a whole time, or something short such as a duration.
             cell = f"""CASE WHEN regexp_matches({found[0]}, '^\\d\\d?:\\d\\d')
-                THEN {found[1]} || ' ' || {found[0]} ELSE {found[0]} END"""
+                THEN {found[1]} || ' ' || {found[0]}
+                WHEN strlen({found[0]}) < 8 THEN {found[1]} ELSE {found[0]} END"""
         blank = "('\\N')" if field in (*_IDS, "title") else _NO_VALUE
         return cell if source.is_json else f"CASE WHEN {cell} IN {blank} THEN '' ELSE {cell} END"
 
