@@ -73,6 +73,7 @@ class Health:
     lag_seconds: float = 0.0  # how long it has known of the oldest of them
     backlog: int = 0  # users and items that acted and wait to be written
     oldest_list_age: float = 0.0  # seconds since the oldest change that some stored list lacks
+    settled: bool = False  # nothing is left to learn, and no stored list lacks anything
     latency_p99: float | None = None  # seconds from the log to the store, over the last minute
 
     rmse: float | None = None  # over about the last 10,000 ratings

@@ -87,11 +87,11 @@ class Loop:
     def finish_writing(self, seconds: float) -> None:
         """Before a clean stop, write the lists of those who have acted."""
         deadline = self._clock.now() + seconds
-        while self.publisher.backlog and self._clock.now() < deadline:
+        while (writing := self.publisher.writing) and writing.backlog:
             self._write()
             if not self._more_to_write:
                 self._clock.sleep(_IDLE_SECONDS / 5)
-            if self._store_outage or not self._ownership.leased:
+            if self._store_outage or not self._ownership.leased or self._clock.now() > deadline:
                 return
 
     def close(self, *, save: bool) -> None:
@@ -208,12 +208,13 @@ class Loop:
             return "catching_up"
         if lag_seconds > _BEHIND_SECONDS:
             return "behind"
-        return "ready" if self.publisher.refreshed else "refreshing"
+        writing = self.publisher.writing
+        return "refreshing" if writing and not writing.refreshed else "ready"
 
     def _health(self) -> Health:
         state, saver, scores, term = self.state, self._saver, self._scores, self._ownership.term
         engine, records, lag_seconds = state.engine, state.records, self._intake.lag_seconds()
-        status = self._status(lag_seconds)
+        status, writing = self._status(lag_seconds), self.publisher.writing
         problems = [
             self._group.disagreement,
             self._intake.outage,
@@ -234,8 +235,9 @@ class Loop:
             items=len(engine.catalogue),
             lag=self._intake.lag,
             lag_seconds=lag_seconds,
-            backlog=self.publisher.backlog,
-            oldest_list_age=self.publisher.oldest_list_age,
+            backlog=writing.backlog if writing else 0,
+            oldest_list_age=writing.oldest_list_age if writing else 0.0,
+            settled=status == "ready" and not self._intake.lag and (not writing or writing.settled),
             latency_p99=scores.latency_p99(),
             rmse=scores.rmse(),
             hit_rate=scores.hit_rates(),

@@ -36,7 +36,7 @@ class Term:
         hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64, len(names))
         owned = np.zeros(self.count, np.bool_)
         owned[list(self.owned)] = True
-        return owned[hashes % np.uint64(self.count)]
+        return owned.take((hashes % np.uint64(self.count)).astype(np.intp))
 
 
 class Ownership:
@@ -66,7 +66,7 @@ class Ownership:
                 self._coming = term, ends
         if self._coming and covers(self._intake.position, self._coming[1]):
             self.term, self._coming = self._coming[0], None
-        return self.term and Guard(self.term.store_epoch, share.lease_until)
+        return Guard(self.term.store_epoch, share.lease_until) if self.term else None
 
     def end_term(self) -> None:
         self.term = self._coming = None

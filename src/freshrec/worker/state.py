@@ -30,8 +30,8 @@ class Label(NamedTuple):
 
     @classmethod
     def unpack(cls, packed: Meta) -> Self:
-        places = {name: decode_position(packed[name]) for name in ("position", "origin")}
-        return cls(**packed | places)
+        position, origin = map(decode_position, (packed["position"], packed["origin"]))
+        return cls(**packed)._replace(position=position, origin=origin)
 
     @property
     def rank(self) -> tuple[int, int, float]:

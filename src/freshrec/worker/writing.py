@@ -1,0 +1,218 @@
+"""One term's writes to the store: the most pressing first, and a short slice at a time."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from freshrec.arrays import Doubles, Rows
+from freshrec.engine.changes import Changes
+from freshrec.engine.publishing import Publication
+from freshrec.log import Position, encode_position
+from freshrec.metrics.worker import WorkerMetrics
+from freshrec.store import Guard, Lineage, Progress, Store
+from freshrec.worker.clock import Allowance, Clock
+from freshrec.worker.item_data import ItemData
+from freshrec.worker.lists import Activity, Lists
+from freshrec.worker.marks import Place
+from freshrec.worker.ownership import Term
+from freshrec.worker.state import State
+from freshrec.worker.strays import Strays
+
+_SLICE_SECONDS = 0.03  # for users who have just acted, before the log is read again
+_ROWS = 256  # of one write
+_BUSY_ROWS = 96  # of one write that an arriving event may have to wait for
+_LONG_HISTORY = 1000
+_SWEEP_SHARE = 0.1  # of the time
+_HURRIED_DISCOUNT = 3  # so 30%, after a retrain, an erasure or an item's closing
+
+
+class Tools(NamedTuple):
+    state: State
+    publication: Publication
+    item_data: ItemData
+    lineage: Lineage
+    store: Store
+    user_activity: Activity
+    item_activity: Activity
+    period: float
+    clock: Clock
+    metrics: WorkerMetrics
+
+
+class Writing:
+    def __init__(self, term: Term, tools: Tools, place: Place) -> None:
+        self.term = term
+        self.place = place  # where the model stands
+        engine = self._engine = tools.state.engine
+        self._tools, self._clock, self._item_data = tools, tools.clock, tools.item_data
+        self._item_data.begin_term()
+        users, rest = engine.users, (tools.period, engine.generation, tools.clock)
+        self._users = Lists(
+            users.ids, list(users.aliases), term, tools.user_activity, self._write_users, *rest
+        )
+        self._items = Lists(
+            engine.catalogue.ids, (), term, tools.item_activity, self._write_items, *rest
+        )
+        self._kinds = self._users, self._items
+        self._strays = Strays(engine, tools.store, term, tools.clock)
+        self._unwanted_users: set[str] = set()
+        self._unwanted_items: set[str] = set()
+        self._unwanted_place: Place | None = None
+        self._spare = Allowance(tools.clock, _SWEEP_SHARE, burst=1.0)
+        self._set_aside_version = -1
+        self._turn = 0
+
+    @property
+    def refreshed(self) -> bool:
+        """Whether every list of the share has been written once."""
+        return all(each.sweep.complete for each in self._kinds)
+
+    @property
+    def backlog(self) -> int:
+        return sum(each.backlog for each in self._kinds) + len(self._unwanted_users)
+
+    @property
+    def oldest_list_age(self) -> float:
+        return max(each.sweep.age(self._clock.now()) for each in self._kinds)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the store holds exactly what the model would give now."""
+        tidy = self._strays.done and not self._unwanted_users and not self._unwanted_items
+        return tidy and self._item_data.current and not self.oldest_list_age and not self.backlog
+
+    def position(self) -> Position:
+        """Each event before it shows in the view, and in its user's and its item's lists."""
+        if not self.refreshed:
+            return {}
+        places = [self.place, *self._users.marks.places(), *self._items.marks.places()]
+        places += filter(None, (self._item_data.place, self._unwanted_place))
+        return min(places, key=lambda place: place.serial).position
+
+    def changed(self, *, hurry: bool) -> None:
+        for each in self._kinds:
+            each.changed(hurry=hurry)
+
+    def mark(self, changes: Changes, before: Place, arrival: float, *, behind: bool) -> None:
+        users, items, known = self._users, self._items, self._engine.users.rows
+        self.changed(hurry=changes.eligibility or bool(changes.forgotten))
+        if changes.removed:
+            self._unwanted_users.update(filter(self.term.owns, changes.removed))
+            self._unwanted_place = self._unwanted_place or before
+        if changes.merged:
+            users.claim([known[name] for name in changes.merged if name in known])
+        if behind:
+            users.mark(changes.users, users.marks.overdue, before, arrival)
+            items.mark(changes.items, items.marks.overdue, before, arrival)
+            return
+        long = self._engine.history_lengths(changes.users) > _LONG_HISTORY
+        users.mark(changes.users[~long], users.marks.fresh, before, arrival)
+        if long.any():
+            users.mark(changes.users[long], users.marks.held, before, arrival)
+        items.mark(changes.items, items.marks.held, before, arrival)
+
+    def flush(self, guard: Guard, *, quiet: bool) -> bool:
+        """Partition 0's owner also writes the keys of which there is only one."""
+        self._guard, leads = guard, 0 in self.term.owned
+        users, items, began = self._users, self._items, self._clock.now()
+        if self._item_data.something_expired():
+            self.changed(hurry=True)
+        for each in self._kinds:
+            each.marks.advance(began)
+            each.begin_pass_if_wanted(self._engine.generation)
+        self._item_data.publish_before_records(guard, self._progress)
+        self._delete_unwanted()
+        while users.marks.fresh:
+            self._observe(users.write_from(users.marks.fresh, _ROWS))
+            if self._clock.now() > began + _SLICE_SECONDS:
+                break
+        if items.marks.fresh:
+            items.write_from(items.marks.fresh, _ROWS)
+        if jobs := self._background_jobs():
+            self._turn += 1
+            jobs[self._turn % len(jobs)](2 * _ROWS if quiet else _BUSY_ROWS)
+        self._item_data.publish_if_due(guard, self._progress, quiet=quiet)
+        self._item_data.publish_rankings(guard if leads else None, quiet=quiet)
+        if (
+            leads
+            and self._set_aside_version
+            != (set_aside := self._tools.state.records.set_aside).version
+        ):
+            self._tools.store.replace_rejections(guard, list(set_aside.packed))
+            self._set_aside_version = set_aside.version
+        unwanted = self._unwanted_users or self._unwanted_items
+        return bool(jobs or unwanted or users.marks.fresh or items.marks.fresh)
+
+    def close(self) -> None:
+        self._strays.cancel()
+
+    def _background_jobs(self) -> list[Callable[[int], None]]:
+        jobs: list[Callable[[int], None]] = []
+        for each in self._kinds:
+            if each.marks.overdue:
+                jobs.append(partial(self._catch_up, each))
+            pace = each.sweep.pace(self._clock.now())
+            if pace == "now" or (pace and self._spare.left() > 0):
+                jobs.append(partial(self._sweep, each, _HURRIED_DISCOUNT if pace == "soon" else 1))
+        return jobs
+
+    def _catch_up(self, lists: Lists, count: int) -> None:
+        arrivals = lists.write_from(lists.marks.overdue, count)
+        if lists is self._users:
+            self._observe(arrivals)
+
+    def _sweep(self, lists: Lists, discount: float, count: int) -> None:
+        began = self._clock.now()
+        arrivals = lists.sweep_on(count)
+        self._spare.spend((self._clock.now() - began) / discount)
+        if lists is self._users:
+            self._observe(arrivals)
+
+    def _observe(self, arrivals: Doubles) -> None:
+        if len(arrivals):
+            self._tools.metrics.observe_latencies(np.maximum(self._clock.wall() - arrivals, 0))
+
+    def _delete_unwanted(self) -> None:
+        """An id that is known again is left alone: its new list replaces the old without a gap."""
+        stray_users, stray_items = self._strays.take()
+        self._unwanted_users |= stray_users
+        self._unwanted_items |= stray_items
+        users = list(islice(self._unwanted_users, _ROWS))
+        items = list(islice(self._unwanted_items, _ROWS))
+        self._tools.store.delete(
+            self._guard,
+            [name for name in users if name not in self._engine.users.rows],
+            [name for name in items if name not in self._engine.catalogue.rows],
+        )
+        self._unwanted_users.difference_update(users)
+        self._unwanted_items.difference_update(items)
+        if not self._unwanted_users:
+            self._unwanted_place = None
+
+    def _write_users(self, rows: Rows) -> None:
+        """Each id of an account is written by the owner of that id, so no key has two writers."""
+        owns, wall_time = self.term.owns, self._clock.wall()
+        documents = [
+            (list(filter(owns, ids)), recs, similar, profile, history)
+            for ids, recs, similar, profile, history in self._tools.publication.users(
+                rows, wall_time
+            )
+        ]
+        self._tools.lineage.write(self._guard, self._engine.generation, users=documents)
+        self._tools.metrics.count("written_lists", "user", len(rows))
+
+    def _write_items(self, rows: Rows) -> None:
+        documents = self._tools.publication.items(rows, self._clock.wall())
+        self._tools.lineage.write(self._guard, self._engine.generation, items=documents)
+        self._tools.metrics.count("written_lists", "item", len(rows))
+
+    def _progress(self) -> Progress:
+        owned, generation = tuple(sorted(self.term.owned)), self._engine.generation
+        swept = self._strays.done and all(
+            each.sweep.swept_generation == generation for each in self._kinds
+        )
+        position = encode_position(self.position())
+        return Progress(position, self.term.count, owned, owned if swept else ())
