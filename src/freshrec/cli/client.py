@@ -85,7 +85,7 @@ class Client:
             for name, value in query.items()
             if value is not None
         }
-        target = f"{self._parts.path}{path}?{urlencode(given, doseq=True)}".rstrip("?")
+        target = self._parts.path + path + (f"?{urlencode(given, doseq=True)}" if given else "")
         kind = HTTPSConnection if self._parts.scheme == "https" else HTTPConnection
         connection = kind(self._parts.hostname or "", self._port, timeout=_TIMEOUT_SECONDS)
         try:
@@ -111,8 +111,6 @@ class Client:
             problem = answer["error"]
         except (ValueError, LookupError, TypeError):
             raise failure(f"{self.url} answered {status}, and not as freshrec does") from None
-        if rejected := answer.get("rejected"):
-            problem += f": {rejected[0]['detail']}"
         if status in (401, 403):
             problem += " (keys come from FRESHREC_READ_KEY and FRESHREC_WRITE_KEY)"
         raise failure(problem)

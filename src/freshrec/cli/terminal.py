@@ -50,7 +50,10 @@ def say_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table.add_column(head.lstrip(">"), justify="right" if justify else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    _console().print(table)
+    console = _console()
+    with console.capture() as drawn:
+        console.print(table)
+    print("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()))
 
 
 @contextmanager

@@ -10,11 +10,13 @@ from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.reader import ReaderSettings
 from freshrec.settings.redis import RedisSettings
+from freshrec.settings.worker import WorkerSettings
 
 GROUPS: dict[str, type[SettingsGroup]] = {
     "Kafka": KafkaSettings,
     "Redis": RedisSettings,
     "Reader": ReaderSettings,
+    "Worker": WorkerSettings,
     "Events": EventSettings,
     "Rating model": FactorSettings,
     "Lists": ModelSettings,
