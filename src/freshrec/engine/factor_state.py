@@ -8,8 +8,8 @@ from freshrec.arrays import Floats, Records
 from freshrec.engine import rating_scale as scales
 from freshrec.engine import tables
 from freshrec.engine.compiling import inlined, kernel
-from freshrec.engine.lanes import padded
 from freshrec.engine.machine import mix
+from freshrec.engine.vectors import padded
 from freshrec.settings.factors import FactorSettings
 
 SHAPE_SETTINGS = ("rank", "time_rank", "bin_width")
@@ -32,8 +32,8 @@ USER_TERMS = np.dtype(
         ("visit_known", "f4"),
         ("slope_known", "f4"),
         ("fame_known", "f4"),
-    ],
-    align=True,
+        ("spare", "f4"),  # named, because numpy leaves stray bytes in the padding of a copy
+    ]
 )
 BIAS, BIAS_KNOWN, COUNT, FAME, TIME_FACTORS = range(5)  # columns of `item_terms`
 

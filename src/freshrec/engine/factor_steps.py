@@ -22,8 +22,8 @@ from freshrec.engine.factor_state import (
     WIDE,
     Factors,
 )
-from freshrec.engine.lanes import clamped, four, load, store, total
 from freshrec.engine.machine import rough_log2
+from freshrec.engine.vectors import clamped, four, load, store, total
 
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 MAX_ERROR = np.float32(3)  # bounds one event's influence

@@ -29,10 +29,10 @@ class FactorSettings(SettingsGroup):
     time_rank: int = Field(4, ge=0, le=64)
     """Factors of an item's bias over time. 0 switches them off."""
 
-    time_rate: Rate = 0.01
+    time_rate: Rate = 0.02
     """θ, the learning rate of the time factors."""
 
-    time_penalty: Penalty = 0.05
+    time_penalty: Penalty = 0.005
     """ρ, the penalty on the time factors."""
 
     bin_width: Annotated[Seconds, Field(ge=1)] = 2_592_000.0

@@ -20,7 +20,7 @@ from freshrec.arrays import Doubles, Flags, Floats, Records
 from freshrec.engine.compiling import inlined, kernel
 from freshrec.engine.factor_state import NARROW
 from freshrec.engine.factor_steps import ONE
-from freshrec.engine.lanes import clamped, four, load, store, total
+from freshrec.engine.vectors import clamped, four, load, store, total
 
 LOOK_BACK = 5  # epochs
 LEAST_GAIN = 0.0001  # of training RMSE, in spreads
@@ -38,7 +38,7 @@ class Terms(NamedTuple):
 
 def epoch_bounds(factor: int) -> tuple[int, int]:
     """The fewest and the most epochs of a factor, counted from 0. Late factors start slowly."""
-    return 8 + factor // 4, 24 + factor
+    return 6 + factor // 8, 20 + factor
 
 
 @kernel

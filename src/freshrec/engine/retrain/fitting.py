@@ -19,7 +19,11 @@ from freshrec.engine.retrain.epochs import KEPT, RATE, VALUES, Terms
 _FACTOR_PACE = 16.0
 _FACTOR_PRIOR = 40.0  # a row with this many ratings bears twice the penalty
 _START_SIZE = 2.0  # times a new row's
-_ITEM_TIME = 1.0, 0.08, 40.0  # pace, penalty, prior
+_USER_BIAS = 0.5, 0.005, 2.0  # pace, penalty and prior, as `_rates` takes them
+_ITEM_BIAS = 0.5, 0.005, 3.0
+_SLOPE = 0.1, 0.0, 14.0
+_FAME = 0.1, 0.0, 200.0
+_ITEM_TIME = 1.0, 0.08, 40.0
 _BIN = 10.0, 0.01, 0.0
 _UNEXPLAINED = 0.8  # variance of a rating around its lasting estimate
 
@@ -112,10 +116,8 @@ def _table(counts: NDArray[Any], values: ArrayLike, *lanes: tuple[float, float, 
 def _terms_of(factors: Factors, bin_counts: Doubles) -> Terms:
     rules, users, items = factors.rules, factors.user_terms, factors.item_terms
     counts, fixed = items[:, state.COUNT], (0.0, 0.0, 0.0)
-    user_bias, item_bias = (
-        ((0.5, 0.005, 2.0), (0.5, 0.005, 3.0)) if rules.bias_rate else [fixed] * 2
-    )
-    slope, fame = ((0.1, 0.0, 8.0), (0.1, 0.0, 200.0)) if rules.adaptive else [fixed] * 2
+    user_bias, item_bias = (_USER_BIAS, _ITEM_BIAS) if rules.bias_rate else [fixed] * 2
+    slope, fame = (_SLOPE, _FAME) if rules.adaptive else [fixed] * 2
     item_time, bin_time = (_ITEM_TIME, _BIN) if rules.time_rate else [fixed] * 2
     fames = items[:, state.FAME] - factors.shared["usual_fame"]
     x = np.column_stack(
@@ -150,7 +152,7 @@ def _set_certainty(factors: Factors) -> None:
     bias_square = np.average(items[:, state.BIAS] ** 2, weights=counts)
     fame_square = np.average(fames**2, weights=counts)
     items[:, state.BIAS_KNOWN] = known(steps.ITEM_PRIOR, counts)
-    users["bias_known"] = known(steps.USER_PRIOR, users["count"])
+    users["bias_known"] = known(steps.USER_PRIOR, users["count"] / 4)  # users drift, so doubt more
     users["slope_known"] = known(steps.SLOPE_PRIOR, users["count"] * bias_square)
     users["fame_known"] = known(steps.FAME_PRIOR, users["count"] * fame_square)
 

@@ -2,7 +2,8 @@
 
 import math
 from collections import deque
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from freshrec.engine.retrain.training import sized, train
 from freshrec.settings.factors import FactorSettings
 
 FEWEST_RATINGS = 100
+_CATCH_UP_ROUNDS = 4  # each is shorter than the last, because little is noted during one
+_NOTED = np.dtype([("user", "i4"), ("item", "i4"), ("rating", "f8"), ("time", "f8")])
 
 
 class Verdict(NamedTuple):
@@ -59,7 +62,7 @@ class Retraining:
         self._blank.scale[:], self._blank.shared[:] = factors.scale, factors.shared
         self._ratings, self._held_back = sample.split_history(factors, history)
         self._stop = np.zeros(1, np.bool_)
-        self._backlog: deque[tuple[Rows, Rows, Doubles, Doubles] | int] = deque()
+        self._backlog: deque[bytes | int] = deque()  # _NOTED ratings, or a user to forget
         self._forgotten: list[int] = []
         self._candidate: Factors | None = None
         self._verdict = Verdict(False, "cancelled", len(self._ratings) + len(self._held_back))
@@ -67,7 +70,10 @@ class Retraining:
     def note(self, users: Rows, items: Rows, ratings: Doubles, times: Doubles) -> None:
         """Keep ratings that the live model has learned since the start."""
         if len(users):
-            self._backlog.append((users.copy(), items.copy(), ratings.copy(), times.copy()))
+            noted = np.empty(len(users), _NOTED)
+            noted["user"], noted["item"] = users, items
+            noted["rating"], noted["time"] = ratings, times
+            self._backlog.append(noted.tobytes())
 
     def forget(self, user: int) -> None:
         """Wipe the user at this point among the noted ratings."""
@@ -106,7 +112,10 @@ class Retraining:
             spread * report.rmse_after_joint,
         )
         if accepted:
-            self._candidate = self._caught_up(tables.grown(candidate, *self._capacity))
+            candidate = tables.grown(candidate, *self._capacity)
+            for _ in range(_CATCH_UP_ROUNDS):
+                candidate = self._caught_up(candidate)
+            self._candidate = candidate
 
     def finish(
         self, live: Factors, history: History, user_seeds: Hashes, item_seeds: Hashes
@@ -124,16 +133,19 @@ class Retraining:
         return new, self._verdict
 
     def _caught_up(self, candidate: Factors) -> Factors:
-        while self._backlog and not self._stop[0]:
-            noted = self._backlog.popleft()
-            if isinstance(noted, int):
-                candidate = tables.grown(candidate, noted + 1, 0)
-                model.forget_user(candidate, noted)
+        """Learn what has been noted up to now, in a few calls: each one waits for the GIL."""
+        waiting = [self._backlog.popleft() for _ in range(len(self._backlog))]
+        for forgetting, group in groupby(waiting, lambda noted: isinstance(noted, int)):
+            run: list[Any] = list(group)
+            if forgetting:
+                candidate = tables.grown(candidate, max(run) + 1, 0)
+                for user in run:
+                    model.forget_user(candidate, user)
             else:
-                candidate = tables.grown(
-                    candidate, int(noted[0].max()) + 1, int(noted[1].max()) + 1
-                )
-                _learn_noted(candidate, *noted)
+                noted = np.frombuffer(b"".join(run), _NOTED)
+                users, items = int(noted["user"].max()) + 1, int(noted["item"].max()) + 1
+                candidate = tables.grown(candidate, users, items)
+                _learn_noted(candidate, noted)
         return candidate
 
 
@@ -147,16 +159,17 @@ def _score_then_learn(factors: Factors, held: Records) -> float:
 
 
 @kernel
-def _learn_noted(
-    factors: Factors, users: Rows, items: Rows, ratings: Doubles, times: Doubles
-) -> None:
+def _learn_noted(factors: Factors, noted: Records) -> None:
     """The ids of new rows are not known here, so their row numbers seed them."""
-    for n in range(len(users)):
-        if factors.user_terms[users[n]]["count"] == 0:
-            model.start_user(factors, users[n], np.uint64(users[n]))
-        if factors.item_terms[items[n], COUNT] == 0:
-            model.start_item(factors, items[n], np.uint64(items[n]))
-        model.learn_once(factors, users[n], items[n], ratings[n], times[n])
+    for n in range(len(noted)):
+        ahead = noted[min(n + 8, len(noted) - 1)]
+        model.prefetch_event(factors, ahead["user"], ahead["item"])
+        user, item = noted[n]["user"], noted[n]["item"]
+        if factors.user_terms[user]["count"] == 0:
+            model.start_user(factors, user, np.uint64(user))
+        if factors.item_terms[item, COUNT] == 0:
+            model.start_item(factors, item, np.uint64(item))
+        model.learn_once(factors, user, item, noted[n]["rating"], noted[n]["time"])
 
 
 @kernel
