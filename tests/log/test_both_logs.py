@@ -131,7 +131,7 @@ def test_a_state_from_another_log_is_refused(log, closed):
 def test_a_lone_member_owns_everything(log, closed, topic):
     feed = closed(log.read({}))
     group = closed(log.join(topic, feed.position))
-    wait_until(lambda: group.share().lease_until > time.monotonic(), "a lease")
+    wait_until(lambda: group.share().owned, "a share")
     share = group.share()
     assert share.count == len(feed.position)
     assert share.owned == set(range(share.count))

@@ -11,6 +11,7 @@ from kafka import KafkaConsumer
 
 from deploy.local.process import wait_until
 from freshrec.log import LogError
+from freshrec.log.kafka import membership
 
 MEMBER = """
 import json, sys
@@ -44,7 +45,7 @@ class Referee:
         return sorted(holdings)
 
 
-def test_members_join_and_leave_without_overlap(kafka_log, admin, topic, closed):
+def test_members_join_and_leave_without_overlap(kafka_log, topic, closed):
     log, referee = kafka_log(partitions=4), Referee()
     log.create()
     first = closed(log.join(topic, {}))
@@ -54,12 +55,27 @@ def test_members_join_and_leave_without_overlap(kafka_log, admin, topic, closed)
     wait_until(lambda: referee.holdings(first, second) == [2, 2], "an even split")
     assert first.share().epoch != epoch
 
-    admin.create_partitions({topic: 6})
-    wait_until(lambda: referee.holdings(first, second) == [3, 3], "the new partitions")
-    assert first.share().count == second.share().count == 6
-
     first.close()
-    wait_until(lambda: referee.holdings(first, second) == [0, 6], "a takeover")
+    wait_until(lambda: referee.holdings(first, second) == [0, 4], "a takeover")
+
+
+def test_added_partitions_are_shared_out_even_after_a_slow_join(
+    kafka_log, admin, topic, closed, monkeypatch
+):
+    log = kafka_log(partitions=1)
+    log.create()
+    group = closed(log.join(topic, {}))
+    wait_until(lambda: group.share().owned, "a share")
+    assign = membership._Assignor.assign
+
+    def slow_once(*arguments):
+        monkeypatch.undo()
+        time.sleep(0.6)  # past the end of the member's poll
+        return assign(*arguments)
+
+    monkeypatch.setattr(membership._Assignor, "assign", slow_once)
+    admin.create_partitions({topic: 2})
+    wait_until(lambda: group.share().count == 2, "the new partition", 30)
 
 
 def test_a_frozen_member_wakes_without_a_lease(kafka, kafka_log, topic, closed):
@@ -112,7 +128,8 @@ def test_a_group_of_another_program_is_refused(kafka, kafka_log, topic, closed):
     log = kafka_log()
     log.create()
     stranger = closed(KafkaConsumer(topic, bootstrap_servers=kafka, group_id=topic))
-    wait_until(lambda: stranger.poll(200) or stranger.assignment(), "the stranger to join")
+    stranger.partitions_for_topic(topic)
+    wait_until(lambda: stranger.poll(500) or stranger.assignment(), "the stranger to join")
     group = closed(log.join(topic, {}))
     with pytest.raises(LogError, match="Choose another name"):
         wait_until(lambda: group.share().owned, "the refusal")

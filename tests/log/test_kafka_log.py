@@ -177,12 +177,14 @@ def test_a_deleted_or_recreated_topic_stops_the_feed(kafka_log, admin, topic, cl
 
 
 @pytest.mark.parametrize("mechanism", ["plain", "SCRAM-SHA-512"])
-def test_sasl_over_tls_reaches_every_client(kafka_log, secure, mechanism, topic, closed):
+def test_sasl_over_tls_reaches_every_client(kafka_log, secure, mechanism, topic, closed, caplog):
+    caplog.set_level("DEBUG")
     log = kafka_log(**secure, kafka_sasl=mechanism)
     log.append([("u", b"private")])
     assert values(drain(closed(log.read({})))) == [b"private"]
     group = closed(log.join(topic, {}))
     wait_until(lambda: group.share().owned, "a share")
+    assert secure["kafka_password"] not in caplog.text
 
 
 def test_a_wrong_password_is_named_and_stays_secret(kafka_log, secure, caplog):

@@ -1,5 +1,6 @@
 """Opens kafka-python's clients from our settings, and turns their errors into ours."""
 
+import logging
 import socket
 import ssl
 from collections.abc import Iterator
@@ -27,6 +28,10 @@ _PASSING = (
     errors.UnknownProducerIdError,
     errors.InvalidProducerEpochError,
 )
+
+# At DEBUG these log the SASL password, and every message.
+for _name in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.parser"):
+    logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
 class Clients:

@@ -134,11 +134,19 @@ class KafkaMembership:
         )
         with closing(consumer):
             consumer.subscribe([self._topic], listener=_ReadNothing(consumer))
+            consumer.partitions_for_topic(self._topic)  # or the first assignment may be empty
+            generation, begun = -1, time.monotonic()
             try:
                 while not self._leaving.is_set():
                     # A join that completes between two polls is begun again, so poll without rest.
-                    consumer.poll(_RENEW_SECONDS * 1000 if self._share.epoch else 100)
-                    self._renew(consumer, assignor.grant)
+                    consumer.poll(_RENEW_SECONDS * 1000)
+                    if (latest := consumer.group_metadata().generation_id) != generation:
+                        generation, begun = latest, time.monotonic()
+                    if generation == assignor.grant.generation:
+                        self._renew(consumer, assignor.grant)
+                    elif generation > 0 and time.monotonic() > begun + LEASE_SECONDS:
+                        # The client drops a join for added partitions if a poll ends during it.
+                        return
             except errors.InvalidSessionTimeoutError as error:
                 raise LogError(
                     "The brokers refuse this group_timeout. It must lie between their "
@@ -150,7 +158,7 @@ class KafkaMembership:
                 ) from error
 
     def _renew(self, consumer: KafkaConsumer, grant: _Grant) -> None:
-        if not grant.partitions or consumer.group_metadata().generation_id != grant.generation:
+        if not grant.partitions:
             return
         position = self._position
         offsets = {(self._topic, n): position.get((self._topic, n), 0) for n in grant.usable_at}
