@@ -4,9 +4,11 @@ import httpx
 import pytest
 
 from deploy.local import free_port
+from freshrec.log.kafka import KafkaLog
 from freshrec.log.sqlite import SqliteLog
 from freshrec.reader.serving import serving
 from freshrec.settings.events import EventSettings
+from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.reader import ReaderSettings
 from freshrec.settings.redis import RedisSettings
 from freshrec.store import open_store
@@ -24,8 +26,12 @@ def store(request):
 
 
 @pytest.fixture
-def log(tmp_path):
-    opened = SqliteLog(tmp_path)
+def log(request, tmp_path, topic):
+    """Embedded, unless the test asks for "kafka" by an indirect parameter."""
+    if getattr(request, "param", "") == "kafka":
+        opened = KafkaLog(KafkaSettings(kafka=request.getfixturevalue("kafka"), topic=topic))
+    else:
+        opened = SqliteLog(tmp_path)
     opened.create()
     yield opened
     opened.close()

@@ -1,6 +1,5 @@
 """Answer a request: rank by its method, filter, top up, vary and page."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -90,7 +89,9 @@ def similar(
     if row is not None:
         open_.put(row, False, mode="clip")
         if record:
-            neighbours = record.neighbours[open_.take(record.neighbours["row"], mode="clip")]
+            neighbours = record.neighbours.compress(
+                open_.take(record.neighbours["row"], mode="clip")
+            )
             page.add("item_cf", Ranked(neighbours["row"], neighbours["similarity"]))
         if page.missing:
             page.add("tags", methods.by_tags(view, row, page.still_open(), page.missing))
@@ -144,7 +145,7 @@ def _visit(view: View, query: Query) -> Rows:
 def _open_items(view: View, query: Query, wall_time: float) -> Flags:
     open_ = view.eligible(query.tags, wall_time).copy()
     if query.exclude:
-        open_[np.minimum(view.catalogue.rows_of(query.exclude), view.items)] = False
+        open_.put(np.minimum(view.catalogue.rows_of(query.exclude), view.items), False)
     return open_
 
 
@@ -181,7 +182,7 @@ class _Page:
         ceiling = scores[-1] if source == self.source else min(scores[-1], 0)
         self._ranked = Ranked(
             np.concatenate((rows, ranked.rows)),
-            np.concatenate((scores, np.minimum(ranked.scores, ceiling))),
+            np.concatenate((scores, np.minimum(ranked.scores, ceiling)), dtype=np.float64),
         )
         self._own += len(ranked.rows) if source == self.source else 0
 
@@ -225,15 +226,20 @@ class _Page:
 
     def _varied(self, rows: Rows, cap: int) -> list[int]:
         """The places of `rows` that keep within the cap, then the others to keep the list full."""
-        counts: Counter[str] = Counter()
+        tags_of = self._view.catalogue.tags.get
+        counts: dict[str, int] = {}
+        full: set[str] = set()
         within: list[int] = []
         over: list[int] = []
         for place, row in enumerate(rows.tolist()):
-            tags = [t for t in self._view.catalogue.tags.get(row, ()) if t not in self._query.tags]
-            if any(counts[tag] >= cap for tag in tags):
+            tags = tags_of(row, ())
+            if not full.isdisjoint(tags):
                 over.append(place)
                 continue
-            counts.update(tags)
+            for tag in tags:
+                counts[tag] = counts.get(tag, 0) + 1
+                if counts[tag] == cap and tag not in self._query.tags:
+                    full.add(tag)
             within.append(place)
             if len(within) == self._query.k:
                 break

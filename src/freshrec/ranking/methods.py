@@ -35,6 +35,11 @@ class Personal(NamedTuple):
     candidates: Records  # CANDIDATE
 
 
+def _chained(parts: list[Records]) -> Records:
+    """As `np.concatenate`, which is many times slower on structured arrays."""
+    return np.frombuffer(b"".join(map(np.ndarray.tobytes, parts)), parts[0].dtype)
+
+
 def personal_part(view: View, evidence: Evidence, visit: Rows) -> Personal:
     """The user's candidates, joined with those of the items of a visit (newest first)."""
     profile = evidence.profile
@@ -53,10 +58,10 @@ def joined(parts: list[Records]) -> Records:
     """
     weights = _VISIT_DECAY ** np.arange(len(parts))
     weights = np.repeat(weights / weights.sum(), list(map(len, parts)))
-    candidates: Records = np.concatenate(parts)
+    candidates = _chained(parts)
     _, first, which = np.unique(candidates["item"], return_index=True, return_inverse=True)
     gains = np.expm1(candidates["scores"] * np.float64(SCORE_STEP)) * weights[:, None]
-    candidates = candidates[first]
+    candidates = candidates.take(first)
     for mode in range(2):
         odds = np.maximum(1 + np.bincount(which, gains[:, mode], len(first)), 1e-13)
         candidates["scores"][:, mode] = np.rint(np.log(odds) / SCORE_STEP)
@@ -69,9 +74,9 @@ def blend(view: View, personal: Personal, leaders: Rows, open_: Flags, count: in
     rows = candidates["item"]
     kept = open_.take(rows, mode="clip")
     rows = rows[kept]
-    open_[rows] = False
-    leaders = leaders[open_[leaders]][:count]
-    open_[rows] = True
+    open_.put(rows, False)
+    leaders = leaders[open_.take(leaders)][:count]
+    open_.put(rows, True)
     scores = candidates["scores"][:, min(mode, 1)][kept]
     return Ranked(*scoring.merge(rows, scores, leaders, view.shared.blend[mode], count))
 
@@ -81,12 +86,12 @@ def item_terms(view: View, evidence: Evidence, visit: Rows) -> Terms | None:
     held = np.zeros(len(visit), HELD)
     held["item"], held["time"], held["value"] = visit, view.shared.now, 1
     if evidence.profile:
-        held = np.concatenate((held, evidence.profile.recent))
-    held = held[np.isin(held["item"], list(evidence.items))]
+        held = _chained([held, evidence.profile.recent])
+    held = held.compress([row in evidence.items for row in held["item"].tolist()])
     if not len(held):
         return None
     lists = [evidence.items[row].neighbours for row in held["item"].tolist()]
-    neighbours: Records = np.concatenate(lists)
+    neighbours = _chained(lists)
     return Terms(neighbours["row"], neighbours["similarity"], held.repeat(list(map(len, lists))))
 
 
@@ -95,7 +100,7 @@ def user_terms(evidence: Evidence) -> Terms | None:
     if not evidence.neighbours:
         return None
     lists = [profile.recent for _, profile in evidence.neighbours]
-    held: Records = np.concatenate(lists)
+    held = _chained(lists)
     similarity = np.array([weight for weight, _ in evidence.neighbours], np.float32)
     return Terms(held["item"], similarity.repeat(list(map(len, lists))), held)
 
@@ -128,9 +133,9 @@ def by_shared(
     depth = count
     while True:
         order = view.order(ranking, query.tags, wall_time, depth)
-        rows = order[open_[order]][:count]
+        rows = order[open_.take(order)][:count]
         if len(rows) == count or len(order) < depth:
-            return Ranked(rows, view.scores(ranking)[rows])
+            return Ranked(rows, view.scores(ranking).take(rows))
         depth = 2 * len(order)
 
 

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import struct
 from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Literal, NamedTuple, get_args
@@ -80,5 +81,5 @@ def served_marks(cursor: str) -> list[int]:
 def next_cursor(served: list[int], page: list[str]) -> str | None:
     if len(served) + len(page) > MAX_PAGED_ITEMS:
         return None
-    marks = np.array([*served, *map(item_mark, page)], "<u4")
-    return base64.urlsafe_b64encode(marks.tobytes()).rstrip(b"=").decode()
+    marks = struct.pack(f"<{len(served) + len(page)}I", *served, *map(item_mark, page))
+    return base64.urlsafe_b64encode(marks).rstrip(b"=").decode()

@@ -17,7 +17,7 @@ def of_blend(
     """The shared part, and the personal part divided by each signal's pull on it."""
     signals = {"trending": float(view.shared.blend[personal.mode, row])}
     sources: list[int] = []
-    for candidate in personal.candidates[personal.candidates["item"] == row]:
+    for candidate in personal.candidates.compress(personal.candidates["item"] == row):
         why = int(candidate["why"])
         *shares, first, second = (why >> 4 * place & 15 for place in range(len(SIGNALS) + 2))
         part = float(candidate["scores"][personal.mode] * SCORE_STEP)

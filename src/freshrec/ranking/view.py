@@ -77,7 +77,7 @@ class ItemFactors(NamedTuple):
     def scores(self, vector: Floats, rows: Rows | None = None) -> Floats:
         """Unclipped ratings of all items, or of `rows`, in which -1 is an unknown item."""
         scores: Floats = self.vectors @ vector
-        return scores[:-1] if rows is None else scores[np.minimum(rows, len(scores) - 1)]
+        return scores[:-1] if rows is None else scores.take(np.minimum(rows, len(scores) - 1))
 
 
 class View:
@@ -149,9 +149,9 @@ class View:
 
 def best(rows: Rows, scores: Floats | Doubles, count: int) -> Rows:
     """The `count` of `rows` with the highest `scores[row]`, best first, earlier ones in a tie."""
-    values = scores[rows]
+    values = scores.take(rows)
     if len(rows) > 4 * count > 0:
-        leading = values >= np.partition(values, -count)[-count]
+        leading = np.flatnonzero(values >= np.partition(values, -count)[-count])
         rows, values = rows[leading], values[leading]
     return rows[np.argsort(-values, kind="stable")[:count]]
 

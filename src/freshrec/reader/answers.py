@@ -100,7 +100,7 @@ class Answers:
 
     async def predict(self, request: Request) -> Reply:
         user_id, item_id = (asking.needed_id(request.given, name) for name in ("user", "item"))
-        waited = await self._wait(request.given)
+        waited = await self._wait(request.given, factors=True)
         basis = await self._basis_of(user_id)
         model = await gathering.model_of(basis) if basis else None
         answer: Json = {"rating": None, "known_user": False, "known_item": False}
@@ -133,8 +133,8 @@ class Answers:
         )
 
     async def _recommend(self, given: Parameters, user_id: str, query: Query) -> Reply:
-        waited = await self._wait(given) if "after" in given else _NOT_ASKED
         reading, names, method = self._reading, self._keys, query.method
+        waited = await self._wait(given, method == "factors") if "after" in given else _NOT_ASKED
         keys = [names.item + item_id.encode() for item_id in query.recent] if query.recent else []
         if user_id:
             if method == "user_cf":
@@ -161,11 +161,14 @@ class Answers:
         stored = await self._reading.get([self._keys.profile + user_id.encode()] if user_id else [])
         return await gathering.basis_for(self._reading, *stored)
 
-    async def _wait(self, given: Parameters) -> Json:
+    async def _wait(self, given: Parameters, factors: bool = False) -> Json:
         """Wait for `after=`, and give what the answer is to say about it."""
         if (position := asking.position(given)) is None:
             return _NOT_ASKED
-        return {"caught_up": await gathering.catch_up(self._reading, position, self._after_timeout)}
+        timeout = self._after_timeout
+        return {
+            "caught_up": await gathering.catch_up(self._reading, position, timeout, factors=factors)
+        }
 
     async def _history(self, stored: bytes) -> list[Json]:
         entries = unpack_history(stored, HEADER.size)

@@ -12,7 +12,7 @@ from freshrec.log import Position, covers, decode_position
 from freshrec.ranking import documents
 from freshrec.ranking.records import ItemRecord, Profile
 from freshrec.ranking.view import ItemFactors, View
-from freshrec.store.formats import HEADER, whole
+from freshrec.store.formats import HEADER, Progress, whole
 from freshrec.store.reading import Reading
 from freshrec.store.replica import Replica
 
@@ -125,16 +125,18 @@ async def ratings(basis: Basis) -> Floats | None:
     return model.factors.scores(model.vector, rows)
 
 
-async def catch_up(reading: Reading, position: Position, timeout: float) -> bool:
+async def catch_up(reading: Reading, position: Position, timeout: float, *, factors: bool) -> bool:
     """Wait until the publisher of every partition has published all events before `position`."""
+
+    def has_published(progress: Progress) -> bool:
+        places = progress.position, factors and progress.factors_position
+        return all(covers(decode_position(place), position) for place in places if place)
+
     give_up, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS
     while True:
         await reading.get()
-        if whole(
-            (progress.partitions, progress.owned)
-            for replica in reading.current.values()
-            if covers(decode_position((progress := replica.viewed.progress).position), position)
-        ):
+        progress = (replica.viewed.progress for replica in reading.current.values())
+        if whole((each.partitions, each.owned) for each in progress if has_published(each)):
             return True
         if (left := give_up - time.monotonic()) <= 0:
             return False

@@ -9,8 +9,8 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -32,7 +32,7 @@ from freshrec.settings.redis import RedisSettings
 from freshrec.store import Store, open_store
 
 _START_SECONDS = 30
-_STOP_SECONDS = 15
+_STOP_SECONDS = 5  # for the requests under way to finish
 _logger = logging.getLogger("freshrec.reader")
 
 
@@ -81,10 +81,12 @@ def serving(
         app = App(settings, store, log, event_settings, folder, registry, unready)
         app.start(asyncio.get_running_loop())
         server = Server(app, **server_options(settings))
-        stopping = asyncio.wrap_future(stop)
-        stopping.add_done_callback(lambda _: server.stop())  # type: ignore[no-untyped-call]
+        served = asyncio.create_task(server.serve())
         try:
-            await server.serve()
+            await asyncio.wait([served, asyncio.wrap_future(stop)], return_when=FIRST_COMPLETED)
+            server.stop()  # type: ignore[no-untyped-call]
+            with suppress(TimeoutError):  # a stalled client must not hold up the process
+                await asyncio.wait_for(served, _STOP_SECONDS)
         finally:
             await app.close()
 

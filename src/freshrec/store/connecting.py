@@ -26,7 +26,7 @@ def reporting_outages(settings: RedisSettings) -> Iterator[None]:
         # The client's text for a missing primary is a dump of its connections.
         missing = isinstance(error, redis.sentinel.MasterNotFoundError)
         cause = f"no Sentinel names a primary of {settings.redis_sentinel}" if missing else error
-        raise StoreOutage(f"Redis at {where} is unavailable: {cause}") from None
+        raise StoreOutage(f"Redis at {where} is unavailable: {str(cause) or 'no answer'}") from None
 
 
 def is_cluster(settings: RedisSettings) -> bool:

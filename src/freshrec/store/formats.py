@@ -33,6 +33,9 @@ class Progress(NamedTuple):
     """Those of `owned` in which every user and item has been written in the current generation,
     since the partition was last gained. `Lineage.collect` goes by this."""
 
+    factors_position: str | None = None
+    """The place before the first event that the item factors lack, or None if they lack none."""
+
 
 class Manifest(NamedTuple):
     """What one lineage has in the store. A part's version is the `version` that last wrote it."""

@@ -225,6 +225,7 @@ class _RedisLink:
         self._settings = settings
         self._client: Client = None
         self._cluster = False
+        self._calls = asyncio.Semaphore(8)  # so that a flood of probes leaves connections for lists
 
     async def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         with connecting.reporting_outages(self._settings):
@@ -238,7 +239,12 @@ class _RedisLink:
 
     async def call(self, *command: Any) -> Any:
         with connecting.reporting_outages(self._settings):
-            return await (self._client or await self._connect()).execute_command(*command)
+            async with asyncio.timeout(2 * self._settings.redis_timeout):
+                await self._calls.acquire()
+            try:
+                return await (self._client or await self._connect()).execute_command(*command)
+            finally:
+                self._calls.release()
 
     async def close(self) -> None:
         if self._client:
