@@ -65,7 +65,9 @@ def _start(stack: ExitStack, folder: Path, port: int) -> list[Process]:
     ]:
         stack.enter_context(server)
         print(f"{server.folder.name:<11} {address:<32} pid {server.pid}", flush=True)
-    print(f"Ready. Data and logs are in {folder}. Ctrl-C stops everything.", flush=True)
+    print(f"Data and logs are in {folder}. Ctrl-C stops everything.")
+    print("Lists appear once the worker has compiled its engine, which only a first start does.")
+    print(f"Ready when http://{worker.address}/readyz says so.", flush=True)
     return [kafka, redis, reader, prometheus]  # one may stop the worker to see its alert fire
 
 
