@@ -55,8 +55,9 @@ _STRONGEST_SIGNALS = 3
 def _arguments(path: str, names: tuple[str, ...], parser: ArgumentParser) -> None:
     for name in names:
         flags, options = _PARAMETERS[name]
-        optional = {"nargs": "?"} if (path, name) == ("recommendations", "user") else {}
-        parser.add_argument(*flags.split(), **options, **optional)
+        if (path, name) == ("recommendations", "user"):
+            options = options | {"nargs": "?"}
+        parser.add_argument(*flags.split(), **options)
     parser.add_argument("--json", action="store_true", help="Print the API's own answer.")
 
 

@@ -61,6 +61,10 @@ def parse(
         for setting in filter(settings.__contains__, names):
             shown = everything or setting in command.featured
             section.add_argument(flag_of(setting), **_flag(setting, shown))
+    try:
+        "".join(words).encode()
+    except UnicodeEncodeError:
+        raise UsageError("an argument is not valid UTF-8") from None
     # Checked first, so that a mistyped flag's value is never echoed: it may be a secret.
     known = [flag for action in parser._actions for flag in action.option_strings]
     for word in words[: words.index("--")] if "--" in words else words:

@@ -103,7 +103,7 @@ def _show(summary: Summary) -> None:
         say(f"{len(folds.rmse)} folds: RMSE {fmean(folds.rmse):.4f}, MAE {fmean(folds.mae):.4f}")
     say()
     ties = ", with strict ties" if summary.strict else ""
-    say(f"Scored: {summary.scored:,} liked events{ties} and {summary.ratings:,} ratings.")
+    say(f"Scored: {summary.scored:,} liked events and {summary.ratings:,} ratings{ties}.")
     say(f"Ranges are 95% intervals. `stored` is {wording.MEANINGS['stored']}.")
     say(wording.verdict(summary), "bold")
 

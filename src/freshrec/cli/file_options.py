@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from freshrec.cli.command import CommandError
 from freshrec.cli.terminal import note, progress
 from freshrec.settings.events import EventSettings
 
@@ -60,6 +59,4 @@ def opened(
         if arguments.list_rejected:
             for row in rows.rejections():
                 tell(str(row))
-        if rows.summary.rejected and not len(rows):
-            raise CommandError("every row was rejected")
         yield rows

@@ -97,7 +97,7 @@ def _time_axis(times: Doubles, positions: Longs) -> str:
         datetime.fromtimestamp(times[at], UTC).strftime(form).lstrip("0")
         if gap >= 60
         else f"event {positions[at] + 1:,}"
-        for at in picked
+        for at in picked.tolist()
     ]
     anchors = ("start", "middle", "middle", "middle", "end")
     return "".join(

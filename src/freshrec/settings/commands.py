@@ -1,8 +1,9 @@
 """Settings of the command line itself."""
 
+import re
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, field_validator
 
 from freshrec.settings.fields import SettingsGroup
 
@@ -18,5 +19,12 @@ class LoggingSettings(SettingsGroup):
 
 
 class ClientSettings(SettingsGroup):
-    url: str | None = Field(None, pattern=r"^https?://[^@?#\s]+$")
+    url: str | None = None
     """The reader that commands talk to. By default the one on this machine's `port`."""
+
+    @field_validator("url")
+    @classmethod
+    def _a_plain_url(cls, url: str | None) -> str | None:
+        if url and not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w.~%/-]*)?", url, re.ASCII):
+            raise ValueError("write http://host:port or https://host, with no password or query")
+        return url
