@@ -19,7 +19,6 @@ _EXPLAINED = {
     "freshrec.snapshot": "SnapshotError",
     "freshrec.store": "StoreError",
     "freshrec.worker.errors": "WorkerError",
-    "freshrec.engine.core": "SettingsChangedError",
 }
 
 logger = logging.getLogger(__name__)
@@ -41,6 +40,8 @@ def run(commands: Mapping[str, tuple[str, str]], name: str, words: Sequence[str]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
+        if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB passes on Ctrl-C
+            raise KeyboardInterrupt from None
         if not _is_explained(error):
             raise
         logger.debug("the command failed", exc_info=True)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 from rich import box
 from rich.console import Console
@@ -30,12 +31,12 @@ def printable(text: object) -> str:
 
 def say(text: str = "", style: str = "") -> None:
     """A line of the command's result, on standard output."""
-    _console().print(Text(printable(text), style), soft_wrap=True)
+    _write(Text(printable(text), style), sys.stdout)
 
 
 def note(text: str = "", style: str = "") -> None:
     """A line about the command's work, on standard error."""
-    _console(stderr=True).print(Text(printable(text), style), soft_wrap=True)
+    _write(Text(printable(text), style), sys.stderr)
 
 
 def say_json(document: object) -> None:
@@ -50,16 +51,13 @@ def say_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
         table.add_column(head.lstrip(">"), justify="right" if justify else "left", overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console = _console()
-    with console.capture() as drawn:
-        console.print(table)
-    print("\n".join(line.rstrip(" ") for line in drawn.get().splitlines()))
+    _write(table, sys.stdout)
 
 
 @contextmanager
 def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """A bar, drawn on a terminal only. Call what it yields with each amount that gets done."""
-    console = _console(stderr=True)
+    console = _console(sys.stderr)
     counts = () if total is None else (MofNCompleteColumn(), TimeRemainingColumn())
     columns = TextColumn(label, markup=False), BarColumn(), *counts
     hidden = not console.is_terminal
@@ -68,6 +66,14 @@ def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], N
         yield lambda amount: bar.advance(task, amount)
 
 
-def _console(stderr: bool = False) -> Console:
-    stream = sys.stderr if stderr else sys.stdout
+def _write(content: Text | Table, stream: TextIO) -> None:
+    """Goes through `stream` itself, which keeps the text above any progress bar."""
+    console = _console(stream)
+    with console.capture() as drawn:
+        console.print(content, soft_wrap=isinstance(content, Text))
+    lines = drawn.get().splitlines()
+    print("\n".join(line.rstrip(" ") for line in lines), file=stream, flush=True)
+
+
+def _console(stream: TextIO) -> Console:
     return Console(file=stream, width=None if stream.isatty() else _PIPE_WIDTH, highlight=False)
