@@ -28,6 +28,7 @@ from freshrec.engine.vectors import clamped, four, load, store, total
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 MAX_ERROR = np.float32(3)  # bounds one event's influence
 MAX_FACTOR = np.float32(4)  # keeps the model finite at any rate that the settings allow
+_GRAIN = np.float32(2**-26)
 
 # The variance of each term before any rating, and of what no term explains.
 USER_PRIOR, ITEM_PRIOR, VISIT_PRIOR = np.float32(0.13), np.float32(0.2), np.float32(0.07)
@@ -38,6 +39,12 @@ NEWCOMER_RATE, USUAL_FAME_RATE = np.float32(0.002), np.float32(0.001)
 @inlined
 def bounded(value: Any) -> np.float32:
     return min(max(np.float32(value), -MAX_ERROR), MAX_ERROR)
+
+
+@inlined
+def tamed(lanes: Any, limit: Any) -> Any:
+    """Each lane held within ±`limit`, and rounded to 0 before it decays into a slow subnormal."""
+    return clamped(lanes + _GRAIN - _GRAIN, limit)
 
 
 @inlined
@@ -101,8 +108,8 @@ def step_factors(factors: Factors, user: int, item: int, error: Any, rate: Any) 
     pull, kept = rate * TWO * error, ONE - rate * factors.rules.factor_penalty
     for k in range(0, factors.user_factors.shape[1], WIDE):
         p, q = load(factors.user_factors, user, k, WIDE), load(factors.item_factors, item, k, WIDE)
-        store(factors.user_factors, user, k, clamped(kept * p + pull * q, MAX_FACTOR))
-        store(factors.item_factors, item, k, clamped(kept * q + pull * p, MAX_FACTOR))
+        store(factors.user_factors, user, k, tamed(kept * p + pull * q, MAX_FACTOR))
+        store(factors.item_factors, item, k, tamed(kept * q + pull * p, MAX_FACTOR))
 
 
 @inlined
@@ -112,8 +119,8 @@ def step_time_factors(
     """m += θ (2e d − ρ m) and d += θ (2e m − ρ d), with m from column `first` of `items` on."""
     for k in range(0, bins.shape[1], NARROW):
         m, d = load(items, item, first + k, NARROW), load(bins, row, k, NARROW)
-        store(items, item, first + k, clamped(kept * m + pull * d, MAX_FACTOR))
-        store(bins, row, k, clamped(kept * d + pull * m, MAX_FACTOR))
+        store(items, item, first + k, tamed(kept * m + pull * d, MAX_FACTOR))
+        store(bins, row, k, tamed(kept * d + pull * m, MAX_FACTOR))
 
 
 @inlined

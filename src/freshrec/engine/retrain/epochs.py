@@ -19,14 +19,16 @@ import numpy as np
 from freshrec.arrays import Doubles, Flags, Floats, Records
 from freshrec.engine.compiling import inlined, kernel
 from freshrec.engine.factor_state import NARROW
-from freshrec.engine.factor_steps import ONE
-from freshrec.engine.vectors import clamped, four, load, store, total
+from freshrec.engine.factor_steps import ONE, tamed
+from freshrec.engine.machine import prefetch
+from freshrec.engine.vectors import four, load, store, total
 
 LOOK_BACK = 5  # epochs
 LEAST_GAIN = 0.0001  # of training RMSE, in spreads
 _LIMIT = np.float32(32)  # far above any sound value; it only keeps them finite
 
 RATE, KEPT, VALUES = 0, 4, 8  # first columns, in all four tables
+_AHEAD, _LAST_BYTE = 16, 47  # a row of 48 bytes may lie across two cache lines
 
 
 class Terms(NamedTuple):
@@ -68,7 +70,7 @@ def fit_factor(
 @inlined
 def _move(rows: Floats, row: int, column: int, values: Any, pull: Any) -> None:
     moved = load(rows, row, KEPT, 4) * (values + load(rows, row, RATE, 4) * pull)
-    store(rows, row, column, clamped(moved, _LIMIT))
+    store(rows, row, column, tamed(moved, _LIMIT))
 
 
 @kernel
@@ -84,6 +86,11 @@ def _run_epoch(terms: Terms, ratings: Records, residuals: Floats, end: int) -> f
     users, items, item_times, bins = terms
     squares = 0.0
     for n in range(len(ratings)):
+        ahead = ratings[min(n + _AHEAD, len(ratings) - 1)]
+        for edge in (0, _LAST_BYTE):
+            prefetch(users, ahead["user"], edge)
+            prefetch(items, ahead["item"], edge)
+            prefetch(item_times, ahead["item"], edge)
         user, item, row = ratings[n]["user"], ratings[n]["item"], ratings[n]["bin"]
         x, y = load(users, user, VALUES, 4), load(items, item, VALUES, 4)
         shifted = x + four(0, 0, ONE, 0)

@@ -8,10 +8,12 @@ from freshrec.arrays import Doubles, Longs, Records, Rows
 from freshrec.engine import history as histories
 from freshrec.engine import rating_scale as scales
 from freshrec.engine import tables
-from freshrec.engine.compiling import inlined, kernel
+from freshrec.engine.compiling import allocating, inlined, kernel
 from freshrec.engine.factor_state import REMEMBERED, Factors, bin_row, open_bins
 from freshrec.engine.history import History
 from freshrec.engine.machine import below, mix
+
+_GROUP_USERS = 4096
 
 RATING = np.dtype(
     [
@@ -96,12 +98,40 @@ def from_log(
 
 def shuffle(ratings: Records) -> None:
     """Put `ratings` in a random order, the same one every time."""
-    _shuffle(ratings.view(np.int64).reshape(-1, 2))
+    _shuffle(_as_pairs(ratings))
 
 
 @kernel
 def _shuffle(pairs: Longs) -> None:
     for n in range(1, len(pairs)):
-        other = below(mix(n), n + 1)
-        for half in range(2):
-            pairs[n, half], pairs[other, half] = pairs[other, half], pairs[n, half]
+        _swap(pairs, n, below(mix(n), n + 1))
+
+
+def group_by_users(ratings: Records, users: int) -> None:
+    """Bring together the ratings of each few thousand users, whose rows then stay in the cache."""
+    _group(ratings, _as_pairs(ratings), users // _GROUP_USERS + 1)
+
+
+@allocating
+def _group(ratings: Records, pairs: Longs, groups: int) -> None:
+    sizes = np.zeros(groups, np.int64)
+    for rating in ratings:
+        sizes[rating["user"] // _GROUP_USERS] += 1
+    ends = np.cumsum(sizes)
+    unsorted = ends - sizes
+    for group in range(groups):
+        while unsorted[group] < ends[group]:
+            home = ratings[unsorted[group]]["user"] // _GROUP_USERS
+            _swap(pairs, unsorted[group], unsorted[home])
+            unsorted[home] += 1
+
+
+def _as_pairs(ratings: Records) -> Longs:
+    """The same memory in a form that kernels can swap."""
+    return ratings.view(np.int64).reshape(-1, 2)
+
+
+@inlined
+def _swap(pairs: Longs, first: int, second: int) -> None:
+    for half in range(2):
+        pairs[first, half], pairs[second, half] = pairs[second, half], pairs[first, half]

@@ -112,6 +112,7 @@ class _Training:
         held_out = min(max(count // 20, min(count // 5, 2000), 1), 100_000)
         self._held_out, self._ratings = ratings[:held_out], ratings[held_out:]
         self._starts, self._stop = starts, stop
+        sample.group_by_users(self._ratings, len(starts.user_terms))
 
     def score(self, factors: Factors) -> float:
         return _rmse(factors, self._held_out)
