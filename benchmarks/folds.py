@@ -41,7 +41,8 @@ def surprise_folds(columns, folds):
     reader = surprise.Reader(rating_scale=(frame.rating.min(), frame.rating.max()))
     fold_of, errors, seconds = assign_folds(len(frame), folds), np.empty(len(frame)), 0.0
     for fold in range(folds):
-        known = surprise.Dataset.load_from_df(frame[fold_of != fold], reader).build_full_trainset()
+        shuffled = frame[fold_of != fold].sample(frac=1, random_state=0)  # as its own KFold does
+        known = surprise.Dataset.load_from_df(shuffled, reader).build_full_trainset()
         svd = surprise.SVD(n_epochs=40, lr_all=0.01, reg_all=0.1, random_state=0)
         start = time.process_time()
         svd.fit(known)

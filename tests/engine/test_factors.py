@@ -172,6 +172,14 @@ def test_equal_ratings_are_predicted_exactly():
     assert not Learner().learn(stream._replace(ratings=np.full(2000, 4.0)))[1:].any()
 
 
+def test_factors_that_decay_never_become_subnormal():
+    stream, learner = planted(20_000), Learner(factor_rate=0.25, factor_penalty=1.2)
+    learner.learn(stream._replace(ratings=np.full(20_000, 4.0)))
+    sizes = np.abs(learner.model.user_factors)
+    assert sizes.max() < 1e-12
+    assert (sizes[sizes > 0] > 1e-18).all()  # so that their products are normal too
+
+
 @pytest.mark.parametrize("rate", ["factor_rate", "bias_rate", "time_rate"])
 def test_a_learning_rate_of_ten_is_refused(rate):
     with pytest.raises(ValidationError, match=rate):

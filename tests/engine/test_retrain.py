@@ -189,6 +189,16 @@ def test_only_standing_ratings_are_copied_and_each_once():
     assert (np.diff(held["time"]) >= 0).all()
 
 
+def test_grouping_keeps_every_rating_and_the_random_order_within_a_group():
+    ratings = np.zeros(50_000, sample.RATING)
+    ratings["user"], ratings["item"] = np.arange(50_000) // 2, np.arange(50_000)
+    sample.shuffle(ratings)
+    sample.group_by_users(ratings, 25_000)
+    assert np.array_equal(ratings["user"][ratings["item"].argsort()], np.arange(50_000) // 2)
+    assert (np.diff(ratings["user"].astype(int) // 4096) >= 0).all()
+    assert abs(np.corrcoef(ratings["user"][:8000], np.arange(8000))[0, 1]) < 0.05
+
+
 def test_a_stray_rating_among_the_last_does_not_decide_the_gate():
     learner = learned()
     learner.learn(stream_of((0, 150, 660, EARLIER.times[-1])))
