@@ -1,6 +1,7 @@
 """The worker's health, which goes into its heartbeat, and its metrics."""
 
 import threading
+import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -115,6 +116,8 @@ class WorkerMetrics:
         self._counts: Counter[tuple[str, str]] = Counter()
         self._lock = threading.Lock()
         self._process = ProcessCollector(registry=None)
+        self._memory: int | None = None
+        self._measured_at = -np.inf
 
     def count(self, name: str, label: str = "", amount: float = 1) -> None:
         self._counts[name, label] += amount  # type: ignore[assignment]
@@ -136,9 +139,13 @@ class WorkerMetrics:
         return float(_LATENCIES.take(running.searchsorted(0.99 * running[-1]), mode="clip"))
 
     def memory_bytes(self) -> int | None:
-        families = {family.name: family for family in self._process.collect()}
-        resident = families.get("process_resident_memory_bytes")
-        return int(resident.samples[0].value) if resident else None
+        """Resident memory as of the last second, where the system tells it."""
+        if time.monotonic() > self._measured_at + 1:
+            families = {family.name: family for family in self._process.collect()}
+            resident = families.get("process_resident_memory_bytes")
+            self._memory = int(resident.samples[0].value) if resident else None
+            self._measured_at = time.monotonic()
+        return self._memory
 
     def collect(self) -> Iterator[Metric]:
         for name, (text, label, values) in _COUNTERS.items():

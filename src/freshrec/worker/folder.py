@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from freshrec import snapshot
 from freshrec.log import Position, covers
+from freshrec.snapshot.file import DRAFT_SUFFIX
 from freshrec.snapshot.forking import remove_drafts
 from freshrec.worker.errors import WorkerError
 from freshrec.worker.state import Label
@@ -18,7 +19,6 @@ GENERATIONS = 3
 CLEAN_BEFORE_PURGE = 2
 
 _SUFFIX = ".snapshot"
-_TIME_FORMAT = "%Y%m%dT%H%M%SZ"
 _HISTORY_DIVISORS = (2, 16, 128)
 
 logger = logging.getLogger(__name__)
@@ -47,8 +47,7 @@ class Folder:
             ) from error
 
     def new_path(self, wall_time: float) -> Path:
-        stamp = time.strftime(_TIME_FORMAT, time.gmtime(wall_time))
-        return self.path / f"{stamp}-{secrets.token_hex(4)}{_SUFFIX}"
+        return self.path / f"{_stamp(wall_time)}-{secrets.token_hex(4)}{_SUFFIX}"
 
     def snapshots(self) -> list[Saved]:
         """Those not known to be damaged, the best to start from first."""
@@ -92,10 +91,12 @@ class Folder:
         self.remove_drafts(begun_before=learned_at)
         return True
 
+    def is_being_written(self, since: float) -> bool:
+        return any(draft.name >= _stamp(since) for draft in self.path.glob(f"*{DRAFT_SUFFIX}"))
+
     def remove_drafts(self, begun_before: float = 0.0) -> None:
         """Those of dead workers, and those that a frozen worker began long ago."""
-        limit = time.strftime(_TIME_FORMAT, time.gmtime(begun_before + 1))
-        remove_drafts(self.path, lambda draft: draft.name < limit)
+        remove_drafts(self.path, lambda draft: draft.name < _stamp(begun_before + 1))
 
     def _remove(self, paths: Sequence[Path]) -> None:
         for path in paths:
@@ -103,3 +104,7 @@ class Folder:
                 path.unlink()
             self.damaged.discard(path)
             self.foreign.pop(path, None)
+
+
+def _stamp(wall_time: float) -> str:
+    return time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(wall_time))

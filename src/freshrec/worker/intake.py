@@ -28,6 +28,7 @@ class Arrived(NamedTuple):
     rejections: list[Rejection]
     orders: list[Order]
     position: Position
+    last_arrival: float  # of any message so far that was learned or left out
 
 
 class Intake:
@@ -53,6 +54,7 @@ class Intake:
         self._starved_since: dict[Partition, float] = {}
         self._buffered = False  # whether the merge may have more to give without a fetch
         self._heard_at = clock.now()
+        self._last_arrival = 0.0
         self._ends_seen: deque[tuple[float, Position]] = deque()
 
     def next(self, timeout: float) -> Arrived | None:
@@ -67,6 +69,7 @@ class Intake:
             self.fetch_ends()  # an outage is as silent as an idle topic
         fetched = self.feed.position
         events = self._merger.release(self._backlogged(fetched))
+        self._last_arrival = max(self._last_arrival, events.last_arrival if events else 0)
         self._buffered = bool(events and self._merger.first_offsets())
         self._pause(self._merger.full())
         before, self.position = self.position, fetched | self._merger.first_offsets()
@@ -77,7 +80,7 @@ class Intake:
         rejections = [each for each in passed if isinstance(each, Rejection)]
         rejections.sort(key=lambda rejection: rejection.time)
         orders = [each for each in passed if isinstance(each, Order)]
-        return Arrived(events, rejections, orders, self.position)
+        return Arrived(events, rejections, orders, self.position, self._last_arrival)
 
     def fetch_ends(self) -> Position | None:
         """Each partition's end, asked for now. None in an outage."""
@@ -158,6 +161,7 @@ class Intake:
                 dropped[row] = False
                 self._asides[chunk.partition].append((offsets[row], aside))
         self.skipped += int(dropped.sum())
+        self._last_arrival = float(piece.arrivals[dropped].max(initial=self._last_arrival))
         dropped[orders] = True
         if not dropped.any():
             return piece

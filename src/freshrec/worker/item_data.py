@@ -1,7 +1,8 @@
 """What all lists share: the view, the item factors and the manifest, and the two sorted sets."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from freshrec.engine.changes import Changes
 from freshrec.engine.core import Engine
@@ -15,6 +16,7 @@ TRENDING_ITEMS = 200
 
 _MANIFEST_SECONDS = 0.02, 1.0  # the shortest and the longest time between two
 _COLLECT_SECONDS = 5.0
+_PARTS = "view", "factors", "trending", "popularity"
 
 
 class ItemData:
@@ -35,8 +37,8 @@ class ItemData:
 
     def begin_term(self) -> None:
         self._view: View | None = None
-        self._view_place: Place | None = None  # None while the view lacks nothing
-        self._stale = {"view", "factors", "trending", "popularity"}
+        self._stale = set(_PARTS)
+        self.lacking: dict[str, Place] = {}  # by part: the place before the first event it lacks
         self._pressing = False  # the view lacks an item, or lists one that is hidden
         self._generation = -1
         self._progress: Progress | None = None
@@ -48,14 +50,9 @@ class ItemData:
     def current(self) -> bool:
         return not self._stale
 
-    @property
-    def place(self) -> Place | None:
-        """Where the log stood before the first event that the published view lacks."""
-        return self._view_place
-
     def mark(self, changes: Changes | None, before: Place) -> None:
-        self._stale = {"view", "factors", "trending", "popularity"}
-        self._view_place = self._view_place or before
+        self._stale.update(_PARTS)
+        self.lacking = {"view": before, "factors": before} | self.lacking
         if changes:
             self._pages |= changes.pages
             self._pressing |= bool(changes.pages or changes.eligibility)
@@ -104,7 +101,7 @@ class ItemData:
                 names = [ids[row] for row in rows.tolist()]
                 self._store.replace_ranking(guard, "trending", names, scores[rows].tolist())
             written.add("trending")
-        elif "popularity" in self._stale and self._popularity_cadence.due(hurry=quiet):
+        if "popularity" in self._stale and self._popularity_cadence.due(hurry=quiet):
             with self._popularity_cadence.timed():
                 self._store.replace_ranking(guard, "popularity", ids[: view.items], scores.tolist())
             written.add("popularity")
@@ -118,24 +115,31 @@ class ItemData:
         return "factors" in self._stale and self._factors_cadence.due(hurry=hurry)
 
     def _publish(self, guard: Guard, progress: Callable[[], Progress], *, hurry: bool) -> None:
-        """One manifest, with a new view or with new factors, so that each has a cost of its own."""
+        """The view and the factors each go with a manifest of their own, to be timed apart."""
+        published_at = self._published_at
         if self._view is None or self._wants_view(hurry=hurry):
-            place, self._view_place = self._view_place, None
-            try:
-                with self._view_cadence.timed():
-                    self._send(guard, self._publication.view(), progress(), factors=False)
-            except BaseException:
-                self._view_place = place
-                raise
-            self._stale.discard("view")
+            with self._view_cadence.timed(), self._renewing("view"):
+                self._send(guard, self._publication.view(), progress(), factors=False)
             self._pressing = False
             self._find_next_closing()
-        elif self._wants_factors(hurry=hurry):
-            with self._factors_cadence.timed():
+        assert self._view is not None
+        if self._wants_factors(hurry=hurry):
+            with self._factors_cadence.timed(), self._renewing("factors"):
                 self._send(guard, self._view, progress(), factors=True)
-            self._stale.discard("factors")
-        else:
+        if self._published_at == published_at:
             self._send(guard, self._view, progress(), factors=False)
+
+    @contextmanager
+    def _renewing(self, part: str) -> Iterator[None]:
+        """The manifest that carries a part may say that it lacks nothing."""
+        lacking = dict(self.lacking)
+        self.lacking.pop(part, None)
+        try:
+            yield
+        except BaseException:
+            self.lacking = lacking
+            raise
+        self._stale.discard(part)
 
     def _send(self, guard: Guard, view: View, progress: Progress, *, factors: bool) -> None:
         self._lineage.publish(

@@ -4,12 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Rows
+from freshrec.arrays import Doubles, Flags, Rows
 from freshrec.engine.tables import with_room
 from freshrec.worker.clock import Clock
 from freshrec.worker.marks import Marks, Place, Queue
 from freshrec.worker.ownership import Term
 from freshrec.worker.sweep import Sweep
+
+_LEAST_ROWS, _MOST_ROWS = 64, 512  # of one write
 
 
 class Activity:
@@ -31,7 +33,10 @@ class Activity:
 
 
 class Lists:
-    """Knows which rows are this worker's and what each lacks. `write` stores some of them."""
+    """Knows which rows are this worker's and what each lacks.
+
+    `write` stores the first of the rows that it is given, at least one, and says how many.
+    """
 
     def __init__(
         self,
@@ -39,7 +44,7 @@ class Lists:
         shared_rows: Sequence[int],
         term: Term,
         activity: Activity,
-        write: Callable[[Rows], None],
+        write: Callable[[Rows], int],
         period: float,
         generation: int,
         clock: Clock,
@@ -52,6 +57,7 @@ class Lists:
         self._waiting_since = np.zeros(0, np.float64)  # an arrival in the log, or 0
         self._written = np.zeros(0, np.int64)  # the `_version` that each row was last written at
         self._version = 1
+        self._row_seconds = 1e-4  # what writing one has lately taken
         self.claim(shared_rows)
         self.sweep = Sweep(activity.latest_first(self._rows()), period, generation, clock.now())
 
@@ -75,29 +81,39 @@ class Lists:
         self._waiting_since[rows[self._waiting_since[rows] == 0]] = max(arrival, 1.0)
         queue.add(rows, before, self._clock.now(), pack=queue is self.marks.overdue)
 
-    def write_from(self, queue: Queue, count: int) -> Doubles:
-        """Write the first rows of a queue. Returns the arrival that each has waited since."""
-        rows = queue.first(count)
-        arrivals = self._store(rows[self._waiting_since[rows] > 0])
-        queue.drop(len(rows))
+    def write_from(self, queue: Queue, seconds: float) -> Doubles:
+        """Write from a queue for about `seconds`. Returns the arrivals that were waiting."""
+        rows = queue.first(self._rows_in(seconds))
+        done, arrivals = self._store(rows, self._waiting_since[rows] > 0)
+        queue.drop(done)
         return arrivals
 
     def begin_pass_if_wanted(self, generation: int) -> None:
         if self.sweep.wants_pass(now := self._clock.now()):
             self.sweep.begin(self._rows(), generation, now)
 
-    def sweep_on(self, count: int) -> Doubles:
-        rows = self.sweep.next_rows(count)
-        arrivals = self._store(rows[self._written[rows] < self._version])
-        self.sweep.advance(len(rows), self._clock.now())
+    def sweep_on(self, seconds: float) -> Doubles:
+        rows = self.sweep.next_rows(self._rows_in(seconds))
+        done, arrivals = self._store(rows, self._written[rows] < self._version)
+        self.sweep.advance(done, self._clock.now())
         return arrivals
 
-    def _store(self, rows: Rows) -> Doubles:
-        if len(rows):
-            self._write(rows)
-        arrivals: Doubles = self._waiting_since[rows]
-        self._waiting_since[rows], self._written[rows] = 0, self._version
-        return arrivals[arrivals > 0]
+    def _store(self, rows: Rows, stale: Flags) -> tuple[int, Doubles]:
+        """How many of `rows` are dealt with, and the arrivals that those have waited since."""
+        places = np.flatnonzero(stale)
+        count, began = len(places), self._clock.now()
+        try:
+            count = count and self._write(rows[places])
+        finally:  # a write that outlasted its lease must be followed by a shorter one
+            if count >= _LEAST_ROWS / 2:
+                self._row_seconds = (self._row_seconds + (self._clock.now() - began) / count) / 2
+        written = rows[places[:count]]
+        arrivals: Doubles = self._waiting_since[written]
+        self._waiting_since[written], self._written[written] = 0, self._version
+        return int(places[count]) if count < len(places) else len(rows), arrivals[arrivals > 0]
+
+    def _rows_in(self, seconds: float) -> int:
+        return int(np.clip(seconds / max(self._row_seconds, 1e-9), _LEAST_ROWS, _MOST_ROWS))
 
     def _rows(self) -> Rows:
         self._admit()

@@ -202,7 +202,7 @@ class Loop:
             return "store_outage"
         if not covers(self._intake.position, self._first_ends):
             return "catching_up"
-        if not (self._group.membership and self._ownership.leased):
+        if not self._group.membership or self._ownership.awaits_share:
             return "joining"
         if not self._ownership.term:
             return "catching_up"

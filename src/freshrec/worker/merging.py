@@ -64,11 +64,14 @@ class _Lane:
 
     def refill(self) -> None:
         while self.queued and self.step is None and len(self.keys) <= _HELD_BACK:
-            head, more = self.head, self.queued.popleft()
-            arrivals = np.concatenate((head.arrivals, more.arrivals))
-            self.lead_with(
-                Piece(Batch.join((head.batch, more.batch)), head.offsets + more.offsets, arrivals)
-            )
+            self.extend()
+
+    def extend(self) -> None:
+        head, more = self.head, self.queued.popleft()
+        arrivals = np.concatenate((head.arrivals, more.arrivals))
+        self.lead_with(
+            Piece(Batch.join((head.batch, more.batch)), head.offsets + more.offsets, arrivals)
+        )
 
     def whole(self, rows: int) -> int:
         """`rows`, or as many more as it takes to end on a whole message."""
@@ -138,6 +141,8 @@ class Merger:
                     lane.refill()
                 else:
                     del self._lanes[partition]
+            elif lane.queued and lane.step is None:
+                lane.extend()  # it may be ahead only until a step that is further back
         return _in_order(pieces, keys, arrivals)
 
     def _before_next_step(self) -> tuple[dict[Partition, int], _Lane | None]:

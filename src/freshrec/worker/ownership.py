@@ -17,6 +17,8 @@ from freshrec.store import Guard, Store
 from freshrec.worker.clock import Clock
 from freshrec.worker.intake import Intake
 
+_HANDOVER_SECONDS = 4.0
+
 
 @dataclass(frozen=True)
 class Term:
@@ -43,8 +45,15 @@ class Ownership:
     def __init__(self, store: Store, intake: Intake, clock: Clock) -> None:
         self.term: Term | None = None  # set once the worker has caught up for it
         self.leased = False
+        self._began = 0.0
         self._store, self._intake, self._clock = store, intake, clock
         self._coming: tuple[Term, Position] | None = None
+
+    @property
+    def awaits_share(self) -> bool:
+        """Partitions come only after the last owner's lease, so an empty share may not last."""
+        empty = self.term is not None and not self.term.owned
+        return not self.leased or (empty and self._clock.now() < self._began + _HANDOVER_SECONDS)
 
     def guard(self, membership: Membership) -> Guard | None:
         """The conditions for writing in `term` now, or None. May raise `StoreOutage`."""
@@ -65,7 +74,7 @@ class Ownership:
             if (ends := self._intake.fetch_ends()) is not None:
                 self._coming = term, ends
         if self._coming and covers(self._intake.position, self._coming[1]):
-            self.term, self._coming = self._coming[0], None
+            self.term, self._coming, self._began = self._coming[0], None, self._clock.now()
         return Guard(self.term.store_epoch, share.lease_until) if self.term else None
 
     def end_term(self) -> None:

@@ -15,6 +15,7 @@ from freshrec.worker.state import Erasure, State
 
 _REST_RATIO = 4  # a snapshot that took a minute is followed by no other for four
 _RETRY_SECONDS = 30.0
+_TURN_SECONDS = 1.0
 _MOST_MARGIN_SECONDS = 3600.0
 _ERASURE_GROUPS = 16  # how many groups of erasures one `erasure_period` holds
 
@@ -109,11 +110,16 @@ class Saver:
             self._failed(error)
 
     def _is_due(self, now: float) -> bool:
+        """In a shared folder the workers take turns, since any snapshot serves them all."""
         if now < self._due_at:
             return False
+        state, recently = self._state, self._clock.wall() - self._settings.snapshot_period
+        if not self._own_turn and self._folder.is_being_written(since=recently):
+            self._folder.remove_drafts()  # its writer may be dead
+            self._due_at = now + min(self._settings.snapshot_period, _TURN_SECONDS)
+            return False
         self._due_at = now + self._settings.snapshot_period
-        state, last_due = self._state, self._last_due
-        self._last_due = state.position
+        last_due, self._last_due = self._last_due, state.position
         if state.version == self._saved_version:
             return False
         best = next(iter(self._folder.snapshots()), None)
@@ -121,10 +127,10 @@ class Saver:
             best
             and best != self.newest
             and not self._own_turn
-            and best.label.time > self._clock.wall() - self._settings.snapshot_period
+            and best.label.time > recently
             and covers(best.label.position, last_due)
             and set(best.label.orders) >= set(state.records.order_ids)
-        ):  # another worker of the group has just saved much the same
+        ):
             self.newest, self._changed_at = best, None
             return False
         return True

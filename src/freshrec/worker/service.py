@@ -33,14 +33,16 @@ class Running:
     ) -> None:
         self.metrics = WorkerMetrics()
         self.stopping = threading.Event()
+        self.warm = False
         self._model = model
         self._worker = Worker(settings, model, log, store, name, self.metrics, Clock())
 
     def run(self) -> None:
         clean, thresholds = False, gc.get_threshold()
-        gc.set_threshold(*_GC_THRESHOLDS)
         try:
             Engine.warm_up(self._model)  # before joining, so that no share waits for a compiler
+            self.warm = True
+            gc.set_threshold(*_GC_THRESHOLDS)
             while not self.stopping.is_set():
                 self._worker.step()
             clean = True
@@ -75,6 +77,8 @@ def serve(
         for number in signals:
             signal.signal(number, signal.SIG_DFL)
         worker.stopping.set()
+        if not worker.warm:
+            raise SystemExit(0)  # there is no state yet, and compiling may take a minute
 
     earlier = {number: signal.signal(number, stop) for number in signals}
     try:

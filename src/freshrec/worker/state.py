@@ -21,7 +21,7 @@ class Label(NamedTuple):
     position: Position
     origin: Position  # where its learning began
     identity: Identity
-    last_arrival: float  # of any message that it has learned
+    last_arrival: float  # of any message that it has learned or left out
     orders: list[str]  # the ids of the orders to rebuild that it has obeyed or refused
 
     def pack(self) -> Meta:
@@ -103,6 +103,7 @@ class State:
         """Move to `arrived.position`. Its `removed` then names every id that a `forget` named."""
         records, changes = self.records, None
         self.position = self.position | arrived.position
+        self.last_arrival = max(self.last_arrival, arrived.last_arrival)
         self.version += 1
         unread = [
             each
@@ -111,8 +112,7 @@ class State:
         ]
         records.set_aside.add(unread, self.engine)
         if arrived.events:
-            batch, _, last_arrival = arrived.events
-            self.last_arrival = max(self.last_arrival, last_arrival)
+            batch = arrived.events.batch
             changes = self.engine.learn(batch, judge_every)
             self.retrains.requested |= changes.retrain
             named = [batch.users[row] for row, op in batch.ops.items() if isinstance(op, Forget)]

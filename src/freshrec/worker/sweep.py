@@ -9,7 +9,7 @@ from freshrec.arrays import Rows
 Pace = Literal["now", "soon", "spare"]
 
 _REST_SECONDS = 0.5
-_PERIOD_SHARE = 0.45  # a change may wait for the running pass, and then for all of the next
+_PERIOD_SHARE = 0.4  # a change may wait for the running pass, and then for all of the next
 
 
 class Sweep:

@@ -22,8 +22,9 @@ from freshrec.worker.state import State
 from freshrec.worker.strays import Strays
 
 _SLICE_SECONDS = 0.03  # for users who have just acted, before the log is read again
-_ROWS = 256  # of one write
-_BUSY_ROWS = 96  # of one write that an arriving event may have to wait for
+_BUSY_SECONDS = 0.008  # for other work, which an arriving event may have to wait for
+_DELETIONS = 256  # in one write
+_ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
 _LONG_HISTORY = 1000
 _SWEEP_SHARE = 0.1  # of the time
 _HURRIED_DISCOUNT = 3  # so 30%, after a retrain, an erasure or an item's closing
@@ -89,7 +90,7 @@ class Writing:
         if not self.refreshed:
             return {}
         places = [self.place, *self._users.marks.places(), *self._items.marks.places()]
-        places += filter(None, (self._item_data.place, self._unwanted_place))
+        places += filter(None, (self._item_data.lacking.get("view"), self._unwanted_place))
         return min(places, key=lambda place: place.serial).position
 
     def changed(self, *, hurry: bool) -> None:
@@ -126,14 +127,14 @@ class Writing:
         self._item_data.publish_before_records(guard, self._progress)
         self._delete_unwanted()
         while users.marks.fresh:
-            self._observe(users.write_from(users.marks.fresh, _ROWS))
+            self._observe(users.write_from(users.marks.fresh, _SLICE_SECONDS))
             if self._clock.now() > began + _SLICE_SECONDS:
                 break
         if items.marks.fresh:
-            items.write_from(items.marks.fresh, _ROWS)
+            items.write_from(items.marks.fresh, 2 * _BUSY_SECONDS)
         if jobs := self._background_jobs():
             self._turn += 1
-            jobs[self._turn % len(jobs)](2 * _ROWS if quiet else _BUSY_ROWS)
+            jobs[self._turn % len(jobs)](_SLICE_SECONDS if quiet else _BUSY_SECONDS)
         self._item_data.publish_if_due(guard, self._progress, quiet=quiet)
         self._item_data.publish_rankings(guard if leads else None, quiet=quiet)
         if (
@@ -149,8 +150,8 @@ class Writing:
     def close(self) -> None:
         self._strays.cancel()
 
-    def _background_jobs(self) -> list[Callable[[int], None]]:
-        jobs: list[Callable[[int], None]] = []
+    def _background_jobs(self) -> list[Callable[[float], None]]:
+        jobs: list[Callable[[float], None]] = []
         for each in self._kinds:
             if each.marks.overdue:
                 jobs.append(partial(self._catch_up, each))
@@ -159,14 +160,14 @@ class Writing:
                 jobs.append(partial(self._sweep, each, _HURRIED_DISCOUNT if pace == "soon" else 1))
         return jobs
 
-    def _catch_up(self, lists: Lists, count: int) -> None:
-        arrivals = lists.write_from(lists.marks.overdue, count)
+    def _catch_up(self, lists: Lists, seconds: float) -> None:
+        arrivals = lists.write_from(lists.marks.overdue, seconds)
         if lists is self._users:
             self._observe(arrivals)
 
-    def _sweep(self, lists: Lists, discount: float, count: int) -> None:
+    def _sweep(self, lists: Lists, discount: float, seconds: float) -> None:
         began = self._clock.now()
-        arrivals = lists.sweep_on(count)
+        arrivals = lists.sweep_on(seconds)
         self._spare.spend((self._clock.now() - began) / discount)
         if lists is self._users:
             self._observe(arrivals)
@@ -180,8 +181,8 @@ class Writing:
         stray_users, stray_items = self._strays.take()
         self._unwanted_users |= stray_users
         self._unwanted_items |= stray_items
-        users = list(islice(self._unwanted_users, _ROWS))
-        items = list(islice(self._unwanted_items, _ROWS))
+        users = list(islice(self._unwanted_users, _DELETIONS))
+        items = list(islice(self._unwanted_items, _DELETIONS))
         self._tools.store.delete(
             self._guard,
             [name for name in users if name not in self._engine.users.rows],
@@ -192,8 +193,10 @@ class Writing:
         if not self._unwanted_users:
             self._unwanted_place = None
 
-    def _write_users(self, rows: Rows) -> None:
+    def _write_users(self, rows: Rows) -> int:
         """Each id of an account is written by the owner of that id, so no key has two writers."""
+        entries = np.cumsum(self._engine.history_lengths(rows))
+        rows = rows[: entries.searchsorted(_ENTRIES) + 1]
         owns, wall_time = self.term.owns, self._clock.wall()
         documents = [
             (list(filter(owns, ids)), recs, similar, profile, history)
@@ -203,11 +206,13 @@ class Writing:
         ]
         self._tools.lineage.write(self._guard, self._engine.generation, users=documents)
         self._tools.metrics.count("written_lists", "user", len(rows))
+        return len(rows)
 
-    def _write_items(self, rows: Rows) -> None:
+    def _write_items(self, rows: Rows) -> int:
         documents = self._tools.publication.items(rows, self._clock.wall())
         self._tools.lineage.write(self._guard, self._engine.generation, items=documents)
         self._tools.metrics.count("written_lists", "item", len(rows))
+        return len(rows)
 
     def _progress(self) -> Progress:
         owned, generation = tuple(sorted(self.term.owned)), self._engine.generation
@@ -215,4 +220,6 @@ class Writing:
             each.sweep.swept_generation == generation for each in self._kinds
         )
         position = encode_position(self.position())
-        return Progress(position, self.term.count, owned, owned if swept else ())
+        factors = self._item_data.lacking.get("factors")
+        factors_position = encode_position(factors.position) if factors else None
+        return Progress(position, self.term.count, owned, owned if swept else (), factors_position)
