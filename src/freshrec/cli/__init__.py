@@ -6,7 +6,7 @@ from collections.abc import Sequence
 # By section: each command's module in this package, and its summary.
 COMMANDS = {
     "run": {
-        "up": ("up", "Run everything in one process, with files or a demo if you like."),
+        "up": ("up", "Run everything in one process, on your files or a demo."),
         "worker": ("services", "Learn from Kafka and publish to Redis."),
         "reader": ("services", "Serve the HTTP API and the console from Redis."),
     },

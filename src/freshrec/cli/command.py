@@ -61,21 +61,36 @@ def parse(
         for setting in filter(settings.__contains__, names):
             shown = everything or setting in command.featured
             section.add_argument(flag_of(setting), **_flag(setting, shown))
-    try:
-        "".join(words).encode()
-    except UnicodeEncodeError:
-        raise UsageError("an argument is not valid UTF-8") from None
-    # Checked first, so that a mistyped flag's value is never echoed: it may be a secret.
-    known = [flag for action in parser._actions for flag in action.option_strings]
-    for word in words[: words.index("--")] if "--" in words else words:
-        if word.startswith("--") and (flag := word.partition("=")[0]) not in known:
-            if flag[2:].replace("-", "_") in FIELDS.keys() - settings:
-                raise UsageError(f"{name} does not use {flag}")
-            raise UsageError(f"unknown option {flag}{did_you_mean(flag, known)}")
+    words = _checked(words, parser, name)
     # The intermixed form lets files follow options, but loses what "--" protects.
     parsed = parser.parse_args(words) if "--" in words else parser.parse_intermixed_args(words)
     flags = {setting: getattr(parsed, setting) for setting in settings if setting in parsed}
     return parsed, Given(flags, os.environ, parsed.config)
+
+
+def _checked(words: Sequence[str], parser: ArgumentParser, name: str) -> list[str]:
+    """The words with each value joined to its flag, so that a value may start with a dash.
+
+    An unknown flag is refused here, because argparse would echo its value, which may be a secret.
+    """
+    try:
+        "".join(words).encode()
+    except UnicodeEncodeError:
+        raise UsageError("an argument is not valid UTF-8") from None
+    known = {flag: action for action in parser._actions for flag in action.option_strings}
+    joined, rest = [], list(words)
+    while rest and rest[0] != "--":
+        word = rest.pop(0)
+        flag = word.partition("=")[0]
+        if flag.startswith("--") and flag not in known:
+            if flag[2:].replace("-", "_") in FIELDS and "_" not in flag:
+                raise UsageError(f"{name} does not use {flag}")
+            raise UsageError(f"unknown option {flag}{did_you_mean(flag, known)}")
+        takes_value = word in known and known[word].nargs is None
+        if takes_value and rest and rest[0].partition("=")[0] not in ("--", *known):
+            word += f"={rest.pop(0)}"
+        joined.append(word)
+    return joined + rest
 
 
 def _flag(name: str, shown: bool) -> dict[str, Any]:

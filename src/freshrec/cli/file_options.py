@@ -46,17 +46,28 @@ def opened(
     from freshrec import files
 
     given = {name: text for name in _OPTIONS if (text := getattr(arguments, name)) is not None}
-    with progress("Reading"):
+    with _interruptible(), progress("Reading"):
         rows = files.read(
             arguments.files,
             items=arguments.items,
             options=files.ReadOptions(**given),
             settings=settings,
         )
-    with rows:
+    with _interruptible(), rows:
         for line in str(rows.summary).splitlines():
             tell(line)
         if arguments.list_rejected:
             for row in rows.rejections():
                 tell(str(row))
         yield rows
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    """DuckDB drops the KeyboardInterrupt of a Ctrl-C in mid-query, and raises this in its place."""
+    try:
+        yield
+    except RuntimeError as error:
+        if error.args == ("Query interrupted",):
+            raise KeyboardInterrupt from None
+        raise

@@ -26,9 +26,11 @@ logger = logging.getLogger(__name__)
 
 def run(commands: Mapping[str, tuple[str, str]], name: str, words: Sequence[str]) -> int:
     try:
+        if name.startswith("-"):
+            raise UsageError("the command comes first, and then its options; see freshrec --help")
         if name not in commands:
             hint = did_you_mean(name, commands) or "; see freshrec --help"
-            raise UsageError(f"unknown command {name.partition('=')[0]}{hint}")
+            raise UsageError(f"unknown command {name}{hint}")
         module, summary = commands[name]
         command: Command = import_module(f"freshrec.cli.{module}").COMMANDS[name]
         arguments, given = parse(name, summary, command, words)
@@ -40,8 +42,6 @@ def run(commands: Mapping[str, tuple[str, str]], name: str, words: Sequence[str]
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except Exception as error:
-        if isinstance(error.__cause__, KeyboardInterrupt):  # how DuckDB passes on Ctrl-C
-            raise KeyboardInterrupt from None
         if not _is_explained(error):
             raise
         logger.debug("the command failed", exc_info=True)

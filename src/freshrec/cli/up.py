@@ -157,7 +157,8 @@ def _welcome(settings: _Settings, url: str, request: str | None) -> None:
         say("]," + orjson.dumps(answer).decode()[1:])
     else:
         say("Nothing has been learned yet. Send an event:")
-        say(f"""$ {curl} {url}/v1/events --json '{{"user": "u1", "item": "i9"}}'""", "cyan")
+        event = """-H 'Content-Type: application/json' -d '{"user": "u1", "item": "i9"}'"""
+        say(f"$ {curl} {url}/v1/events {event}", "cyan")
     say()
     say("Ctrl-C stops it.", "dim")
 
