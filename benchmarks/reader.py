@@ -92,7 +92,7 @@ class Row(NamedTuple):
 def run(seconds: int = 5, users: int = 100_000, items: int = 20_000, only: str = "") -> list[Row]:
     """One row a case. `only` is a pattern for their names; what they stand beside runs too."""
     cases = [case for case in (*CASES, EVENTS) if re.search(only, case[0])]
-    wanted = {LIST, *(name for case in cases for name in case[:2])}
+    wanted = {BARE, LIST, *(name for case in cases for name in case[:2])}
     rows: dict[str, Row] = {}
     with TemporaryDirectory() as name, Redis(Path(name) / "redis") as store:
         folder = Path(name)

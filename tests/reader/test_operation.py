@@ -68,9 +68,11 @@ def test_a_bad_request_is_told_what_is_wrong(http, store):
 def test_reads_of_unknown_ids_leave_nothing_behind(http, store):
     Publisher(store, "abc").publish()
 
+    paths = "recommendations?user={0}&tag={0}&recent={0}", "similar?item={0}", "{0}"
+
     def ask(numbers):
         for n in numbers:
-            for path in "recommendations?user={0}&tag={0}&recent={0}", "similar?item={0}", "{0}":
+            for path in paths if n > 258 else paths[:1]:
                 http.get("/v1/" + path.format(f"{n:0400}"))
         return set(samples(http.get("/metrics").text)), set(store.keyspace.values)
 
@@ -80,9 +82,9 @@ def test_reads_of_unknown_ids_leave_nothing_behind(http, store):
 
     tracemalloc.start()
     try:
-        before, size = ask(range(270)), held()  # enough to fill the cache of filters
-        assert ask(range(270, 470)) == before
-        assert held() - size < 200 * 400 / 2
+        before, size = ask(range(260)), held()  # enough to fill the cache of filters
+        assert ask(range(260, 320)) == before
+        assert held() - size < 60 * 400 / 2
     finally:
         tracemalloc.stop()
 

@@ -42,7 +42,7 @@ def recommend(view: View, query: Query, evidence: Evidence, wall_time: float) ->
             open_.put(visit, False, mode="clip")
         if profile:
             open_.put(profile.recent["item"], False, mode="clip")
-            open_.put(profile.older, False, mode="clip")
+            open_[np.minimum(profile.older, view.items, dtype=np.intp)] = False
     page = _Page(view, query, wall_time, open_)
     count = page.depth
     match query.method:

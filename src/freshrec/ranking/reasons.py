@@ -33,8 +33,8 @@ def of_blend(
             if source in evidence.items and row in evidence.items[source].candidates["item"]
         ]
         if evidence.profile and not sources:
-            trail = evidence.profile.trail.tolist()
-            sources = [trail[place] for place in (first, second) if place != NO_SOURCE]
+            trail = evidence.profile.trail[:NO_SOURCE].tolist()
+            sources = [trail[place] for place in (first, second) if place < len(trail)]
     # What is left over comes from the list's rules: a newcomer's place, or topping up.
     if abs(rest := score - sum(signals.values())) > 1e-3:
         signals["newcomer" if rest > 0 else "filler"] = rest
