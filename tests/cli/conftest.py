@@ -58,9 +58,8 @@ class Service(Process):
 
     def __init__(self, folder, command, *words):
         port, flag = free_port(), "--metrics-port" if command == "worker" else "--port"
-        super().__init__(
-            folder, [sys.executable, "-m", "freshrec", command, *words, flag, port], port
-        )
+        python = "env", f"TMPDIR={folder}", sys.executable  # a kill leaves temporary files
+        super().__init__(folder, [*python, "-m", "freshrec", command, *words, flag, port], port)
         self.url = f"http://{self.address}"
 
     @property

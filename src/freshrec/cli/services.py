@@ -125,7 +125,9 @@ def _awaited(order: "Order", store: "Store") -> str:
             case "done":
                 return "Every worker has rebuilt its model and its lists."
             case "refused":
-                raise CommandError("a worker refused to rebuild, and its log says why")
+                raise CommandError(
+                    "a worker refused: its snapshots and the log do not reach that far back"
+                )
         time.sleep(_POLL_SECONDS)
     return "No worker is running. Each rebuilds when it starts."
 
