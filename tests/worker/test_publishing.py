@@ -1,7 +1,6 @@
 import pytest
 
 from freshrec.log import covers, decode_position
-from freshrec.ranking.records import ItemRecord
 from freshrec.store.formats import HEADER
 from freshrec.worker.errors import WorkerError
 from tests.worker.simulated import GROUP_TIMEOUT, LEASE_SECONDS, ratings
@@ -206,13 +205,13 @@ def test_rejections_are_kept_once_and_return_after_a_loss_of_the_store(site):
 def test_a_bot_with_a_long_history_is_written_less_often(site, worker):
     site.send(*({"user": "bot", "item": n} for n in range(1500)))
     site.settle()
-    users = written_users(site)
+    users, began = written_users(site), site.time.seconds
     for number in range(100):
-        site.send({"user": "bot", "item": number}, {"user": "person", "item": number})
-        site.run(0.01)
+        site.send({"user": "bot", "item": f"new {number}"}, {"user": "person", "item": number})
+        site.step()
+    assert users.count("bot") < 8 * (site.time.seconds - began) + 2 < users.count("person")
     site.settle()
-    assert 3 * users.count("bot") < users.count("person")
-    assert ItemRecord.unpack(site.keyspace.values[site.store.keys.item + b"1"], HEADER.size)
+    assert site.history_length("bot") == 1600
 
 
 def test_the_scoreboard_is_dense_when_idle_and_sparse_when_catching_up(make_site):
