@@ -1,0 +1,26 @@
+// Numbers and times as people read them. A missing value is a dash.
+
+const orDash = (format) => (value) => (Number.isFinite(value) ? format(value) : "–");
+const digits = (options) => orDash(new Intl.NumberFormat("en", options).format);
+const UNITS = [["d", 86_400], ["h", 3600], ["min", 60]];
+
+export const whole = digits({ maximumFractionDigits: 0 });
+export const short = digits({ notation: "compact", maximumSignificantDigits: 3 });
+export const score = digits({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const percent = digits({ style: "percent", minimumFractionDigits: 1 });
+export const roundPercent = digits({ style: "percent", maximumFractionDigits: 1 });
+export const megabytes = orDash((bytes) => `${whole(bytes / 1e6)} MB`);
+export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export const span = orDash((seconds) => {
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? [];
+  if (unit) return `${whole(seconds / size)} ${unit}`;
+  if (seconds >= 1) return `${+seconds.toFixed(seconds < 10 ? 1 : 0)} s`;
+  return `${+(seconds * 1000).toPrecision(3)} ms`;
+});
+
+export const ago = (seconds) => (seconds < 1 ? "just now" : `${span(Math.round(seconds))} ago`);
+export const moment = (unixSeconds) => new Date(unixSeconds * 1000).toLocaleString();
+
+export const label = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
+export const sentence = (words) => words[0].toUpperCase() + words.slice(1).replace(/\.?$/, ".");
