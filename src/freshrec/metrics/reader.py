@@ -46,6 +46,7 @@ class ReaderMetrics:
         self._accepted, self._beat_at, self._memory, self._store_up, self._published_at = (
             next(cells) for _ in range(5)
         )
+        self._cpu = next(cells)
         self._folder = folder
         self._process = ProcessCollector(registry=None)
         file, draft = folder / f"{os.getpid()}-{time.time_ns()}.row", folder / f"{os.getpid()}"
@@ -80,7 +81,7 @@ class ReaderMetrics:
             if family.name == "process_resident_memory_bytes":
                 row[self._memory] = family.samples[0].value
         row[self._store_up], row[self._published_at] = float(store_up), published_at
-        row[self._beat_at] = time.time()
+        row[self._cpu], row[self._beat_at] = time.process_time(), time.time()
 
     def collect(self) -> Iterator[Metric]:
         # The row of a process that has ended stays, so that no counter falls.
@@ -147,6 +148,7 @@ class ReaderMetrics:
             ["reason"],
             {(reason,): cell for reason, cell in self._refused.items()},
         )
+        yield counter("cpu_seconds", "CPU time of all processes.", [], {(): self._cpu})
         yield gauge("processes", "Serving processes.", len(alive))
         yield gauge(
             "memory_bytes", "Resident memory of all processes.", alive[:, self._memory].sum()

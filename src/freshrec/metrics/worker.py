@@ -110,6 +110,7 @@ class WorkerMetrics:
 
     def __init__(self) -> None:
         self.health = Health()
+        self.periods: dict[str, float] = {}  # the settings by which alerts judge ages, in seconds
         self.stepped_at: float | None = None  # monotonic; None while there is no loop to watch
         self.latencies = np.zeros(len(_LATENCIES) + 1, np.int64)
         self._latency_sum = 0.0
@@ -161,6 +162,14 @@ class WorkerMetrics:
             list(zip(map(floatToGoString, [*_LATENCIES, np.inf]), running, strict=True)),
             total,
         )
+        stepped_at = self.stepped_at
+        yield GaugeMetricFamily(
+            _named("step_age_seconds"),
+            "Time since the loop last went round. While it hangs, the other figures stand still.",
+            0.0 if stepped_at is None else time.monotonic() - stepped_at,
+        )
+        for name, seconds in self.periods.items():
+            yield GaugeMetricFamily(_named(f"{name}_seconds"), f"The setting {name}.", seconds)
         yield from _gauges(self.health)
 
 
@@ -184,7 +193,9 @@ def _gauges(health: Health) -> Iterator[Metric]:
         ("rmse", "The error over about the last 10,000 ratings.", health.rmse),
         ("retraining", "1 while a retrain runs.", health.retraining),
         ("retrain_duration_seconds", "How long the last retrain took.", retrain.get("seconds")),
-        ("retrain_timestamp_seconds", "When it finished.", retrain.get("finished_at")),
+        ("retrain_timestamp_seconds", "When the last one finished.", retrain.get("finished_at")),
+        ("retrain_failed", "1 if the last retrain failed.", retrain.get("outcome") == "failed"),
+        ("snapshot_failures", "Snapshots that have failed in a row.", health.snapshot_failures),
         ("snapshot_age_seconds", "The age of the newest snapshot.", health.snapshot_age),
         (
             "unsaved_seconds",

@@ -32,6 +32,10 @@ class Running:
         self, settings: WorkerSettings, model: ModelSettings, log: Log, store: Store, name: str
     ) -> None:
         self.metrics = WorkerMetrics()
+        self.metrics.periods = {
+            "refresh_period": model.refresh_period,
+            "snapshot_period": settings.snapshot_period,
+        }
         self.stopping = threading.Event()
         self.warm = False
         self._model = model
