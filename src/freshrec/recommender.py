@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 
 from freshrec import snapshot
-from freshrec.engine import factors, operations
+from freshrec.engine import factors, pasts
 from freshrec.engine.asking import Asking, Listed
 from freshrec.engine.core import Engine
 from freshrec.events import fields
@@ -165,12 +165,11 @@ class Recommender:
         with self._lock:
             if (row := self._row(user)) < 0:
                 return []
+            past = pasts.of_user(self._engine.learned.model.history, row)
             ids = self._engine.catalogue.ids
             return [
                 {"item": ids[item], "ts": ts, "rating" if rated else "weight": value}
-                for ts, item, value, rated in operations.read_history(
-                    self._engine.learned, row
-                ).tolist()
+                for ts, item, value, rated in past.tolist()
             ]
 
     def retrain(self) -> "Verdict":

@@ -1,12 +1,13 @@
 """Questions to an engine, answered with the records and the code that the reader uses."""
 
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import numpy as np
 
 from freshrec.arrays import Doubles, Floats, Records, Rows
-from freshrec.engine import factors, listings, operations, popularity, questions
+from freshrec.engine import factors, listings, pasts, popularity, questions
 from freshrec.engine.blend import serving, trail
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
@@ -89,10 +90,8 @@ class Asking:
         named: list[Any] = self._item_ids[rows].tolist()
         return named
 
-    def candidates(self, users: Rows, *, explain: bool) -> tuple[Table, Rows]:
-        state = self._state
-        allow_seen = state.settings.allow_seen
-        return questions.user_candidates(state.model, state.scratch, users, allow_seen, explain)
+    def candidates(self, users: Rows, *, stored: bool) -> tuple[Table, Rows]:
+        return questions.user_candidates(self._state.model, self._state.scratch, users, stored)
 
     def profiles(
         self, users: Rows, candidates: tuple[Table, Rows]
@@ -100,8 +99,10 @@ class Asking:
         """Each user's profile and whole history."""
         model, window = self._state.model, self._state.settings.window
         trails = model.trails.user_steps[users, : trail.LENGTH].astype(np.int32) - 1
+        past, ends = pasts.of_users(model.history, users)
+        held, items = past[_HELD_FIELDS].astype(HELD), past["item"].copy()
         parts = zip(
-            users.tolist(),
+            itertools.pairwise([0, *ends]),
             model.trails.user_last[users].tolist(),
             candidates[1].tolist(),
             candidates[0].runs(),
@@ -110,10 +111,11 @@ class Asking:
             questions.user_vectors(model, users),
             strict=True,
         )
-        for user, last_time, newcomer, kept, steps, length, vector in parts:
-            past = operations.read_history(self._state, user)
-            recent, older = past[:window][_HELD_FIELDS].astype(HELD), past["item"][window:]
-            yield Profile(last_time, newcomer, kept, recent, steps[:length], vector, older), past
+        for (start, end), last_time, newcomer, kept, steps, length, vector in parts:
+            split = min(start + window, end)
+            recent, older = held[start:split], items[split:end]
+            profile = Profile(last_time, newcomer, kept, recent, steps[:length], vector, older)
+            yield profile, past[start:end]
 
     def item_records(self, items: Rows) -> list[ItemRecord]:
         model, scratch = self._state.model, self._state.scratch
@@ -128,9 +130,7 @@ class Asking:
         return self._profiles(np.array([user], np.int32))[0] if user >= 0 else None
 
     def _profiles(self, users: Rows) -> list[Profile]:
-        return [
-            profile for profile, _ in self.profiles(users, self.candidates(users, explain=True))
-        ]
+        return [profile for profile, _ in self.profiles(users, self.candidates(users, stored=True))]
 
     def evidence(self, profile: Profile | None, item_rows: list[int]) -> Evidence:
         records = self.item_records(np.array(item_rows, np.int32)) if item_rows else []
@@ -168,10 +168,9 @@ class Asking:
                 for part in parts
                 for one in self.blended(part, count, wall_time, None, decimals)
             ]
-        table, newcomers = candidates or self.candidates(users, explain=False)
-        request = state.settings.allow_seen, count, wall_time
+        table, newcomers = candidates or self.candidates(users, stored=False)
         items, scores, lengths = questions.blended(
-            state.model, state.scratch, board, users, table, newcomers, *request
+            state.model, state.scratch, board, users, table, newcomers, count, wall_time
         )
         values = scores if decimals is None else scores.astype(np.float64).round(decimals)
         listed = list(map(list, map(zip, self.item_ids(items), values.tolist())))

@@ -15,6 +15,8 @@ from typing import Any, TypeVar, cast
 import numba
 from xxhash import xxh3_64_hexdigest
 
+from freshrec.engine.indexing import UnsignedIndexing
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
@@ -29,7 +31,10 @@ _OPTIONS = {
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function that allocates nothing, and so pays for no reference counting."""
+    """Compile a function that allocates nothing, and so pays for no reference counting.
+
+    A computed index must not be negative: see `indexing`.
+    """
     return _compiled(function, _nrt=False)
 
 
@@ -48,7 +53,9 @@ def allocating(function: Function) -> Function:
     return _compiled(function, _nrt=True)
 
 
-def _compiled(function: Function, **options: bool) -> Function:
+def _compiled(function: Function, **options: Any) -> Function:
+    if not options["_nrt"]:
+        options["pipeline_class"] = UnsignedIndexing
     chosen = numba.config.CACHE_DIR
     root = chosen or Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "freshrec")
     version = _version(Path(function.__code__.co_filename), bool(numba.config.BOUNDSCHECK))
@@ -71,7 +78,7 @@ def _general(kind: Any) -> Any:
 @cache
 def _version(source: Path, checked: bool) -> str:
     reached = {source, Path(__file__)}
-    waiting = [source]
+    waiting = list(reached)
     while waiting:
         found = _imports(waiting.pop()) - reached
         reached |= found

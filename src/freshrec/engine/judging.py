@@ -36,8 +36,7 @@ class Judge:
     def freeze(self, user: int) -> Frozen:
         """The personal part that a worker would store now."""
         state, users = self._state, np.array([user], np.int32)
-        allow_seen = state.settings.allow_seen
-        return questions.user_candidates(state.model, state.scratch, users, allow_seen, False)
+        return questions.user_candidates(state.model, state.scratch, users, stored=False)
 
     def blend(self, user: int, frozen: Frozen) -> Rows:
         """The reader's list from that personal part and the current shared scores."""
@@ -45,7 +44,7 @@ class Judge:
         if self._board_version != state.version:
             self._board = serving.leader_board(state.model, state.scratch.bench)
             self._board_version = state.version
-        request = state.settings.allow_seen, DEPTH, float(state.model.clock[0]["now"])
+        request = DEPTH, float(state.model.clock[0]["now"])
         users = np.array([user], np.int32)
         items, _, lengths = questions.blended(
             state.model, state.scratch, self._board, users, frozen[0], frozen[1], *request
@@ -56,7 +55,7 @@ class Judge:
     def lists(self, user: int, frozen: Frozen) -> Rows:
         """(method, DEPTH): the items of each of JUDGED, and then -1."""
         state = self._state
-        request = state.settings.allow_seen, DEPTH, float(state.model.clock[0]["now"])
+        request = DEPTH, float(state.model.clock[0]["now"])
         others = rivals.lists(state.model, state.scratch, self._mixture, user, *request)
         return np.concatenate((self.blend(user, frozen)[None], others))
 

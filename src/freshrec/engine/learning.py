@@ -65,8 +65,8 @@ def _prefetch_rows(model: Model, user: int, item: int) -> None:
         prefetch(model.trails.user_last, user, 0)
         prefetch(model.audience.user_items, user, 0)
         prefetch(model.audience.item_joins, item, 0)
-        prefetch(model.pulses.item_counts, item, 0)
-        prefetch(model.pulses.item_times, item, 0)
+        prefetch(model.pulses.item_values, item, 0)
+        prefetch(model.pulses.item_landmarks, item, 0)
         prefetch(model.listings.item_listings, item, 24)
 
 
@@ -123,7 +123,11 @@ def learn(
             trail.push(model.trails, user, item, liking, time)
         if shared and positive:
             popularity.add(model.popularity, item, weight, time)
-            pulse.add(model.pulses, item, liking >= 0, time)
+            users, offset = (
+                model.partners.item_users[item],
+                factors.item_offset(model.factors, item),
+            )
+            pulse.add(model.pulses, item, liking >= 0, users, offset, time)
             leaders.enter(model.blend, item)
             if not model.listings.item_listings[item]["born_at"]:
                 model.listings.item_listings[item]["born_at"] = time

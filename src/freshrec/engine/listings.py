@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Longs, Records, Rows
+from freshrec.arrays import Doubles, Flags, Longs, Records, Rows
 from freshrec.engine import tables
 from freshrec.engine.compiling import inlined, kernel
 from freshrec.engine.machine import count_bits, lowest_bit, mix
 
 TAG_BITS = 64  # tags are numbered as they appear, and share a bit beyond this many
+TAGS, CLOSING = range(2)
 _NEWCOMERS_PER_TAG = 16
 _NEWCOMER_SECONDS = 7 * 86_400.0
 _NEWCOMER_USERS = 10
@@ -30,6 +31,7 @@ class Listings(NamedTuple):
     item_listings: Records
     newcomers: Rows  # (tag bit, place): rings of item + 1
     announcements: Longs  # by tag bit
+    in_use: Flags  # whether any item has had tags, and a closing time; else kernels do not look
     max_age: float
 
 
@@ -38,6 +40,7 @@ def create(max_age: float | None) -> Listings:
         tables.zeros(0, LISTING),
         np.zeros((TAG_BITS, _NEWCOMERS_PER_TAG), np.int32),
         np.zeros(TAG_BITS, np.int64),
+        np.zeros(2, np.bool_),
         np.inf if max_age is None else max_age,
     )
 
@@ -45,10 +48,17 @@ def create(max_age: float | None) -> Listings:
 @inlined
 def closes_at(listings: Listings, item: int, now: float) -> float:
     """The wall time from which the item is left out of lists."""
+    if not listings.in_use[CLOSING] and listings.max_age == np.inf:
+        return np.inf
     listing = listings.item_listings[item]
     if listing["born_at"] and now - listing["born_at"] > listings.max_age:
         return -1.0
     return float(listing["closes_at"]) if listing["closes_at"] else np.inf
+
+
+@inlined
+def tags_of(listings: Listings, item: int) -> int:
+    return int(listings.item_listings[item]["tags"]) if listings.in_use[TAGS] else 0
 
 
 @kernel

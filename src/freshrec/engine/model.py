@@ -32,6 +32,7 @@ class Rules(NamedTuple):
     neighbours: int
     user_neighbours: int
     newcomer_share: float
+    allow_seen: bool
     ratings_only: bool
 
 
@@ -77,11 +78,11 @@ def create(settings: ModelSettings) -> Model:
     )
 
 
-def new_scratch(model: Model) -> Scratch:
+def new_scratch(model: Model, settings: ModelSettings) -> Scratch:
     rules = model.rules
     paired = rules.window + trail.LENGTH
     return Scratch(
-        state.new_bench(max(rules.neighbours, rules.user_neighbours)),
+        state.new_bench(max(rules.neighbours, rules.user_neighbours), settings.blend_without),
         state.new_sieve(model.partners.item_buckets.shape[1] // partners.BUCKET * partners.WAYS),
         selection.new_tally(rules.window * max(rules.window, trail.LENGTH)),
         np.zeros(paired, np.int32),

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from freshrec.arrays import Records
-from freshrec.engine import learning, listings, removal
+from freshrec.engine import learning, listings, pasts, removal
 from freshrec.engine.blend import leaders
 from freshrec.engine.changes import Changes
 from freshrec.engine.state import State
 from freshrec.events.batch import ItemUpdate
 from freshrec.ranking.catalogue import PAGE_ITEMS
-from freshrec.ranking.records import PAST
 
 
 def update_item(
@@ -36,7 +35,8 @@ def update_item(
     listing["closes_at"] = -1 if hidden else listing["expires_at"]
     if listing["closes_at"] != was_closing or update.created_at is not None:
         changes.eligibility = True
-    if was_closing < 0 and not hidden:
+    model.listings.in_use[:] |= (listing["tags"] != 0, listing["closes_at"] != 0)
+    if not hidden:
         leaders.reconsider(model.blend, row)
     changes.pages.add(row // PAGE_ITEMS)
     changes.touch([], [row])
@@ -91,15 +91,9 @@ def forget(state: State, user_id: str, cutoff: float, changes: Changes) -> None:
             changes.touch([returned], [])
 
 
-def read_history(state: State, row: int) -> Records:
-    """The user's items as PAST, newest first."""
-    past = np.empty(state.model.history.user_heads[row]["length"], PAST)
-    return past[: removal.read_history(state.model.history, row, past)]
-
-
 def _erase(state: State, row: int, changes: Changes) -> Records:
     """Give up a user's row, and return the history that it had."""
-    past = read_history(state, row)
+    past = pasts.of_user(state.model.history, row)
     removal.erase(state.model, row)
     state.users.drop(row)
     if state.retraining:

@@ -12,8 +12,8 @@ from freshrec.engine.model import Model, Scratch
 _TOGETHER, _NEXT, _SOON = range(3)
 _VISIT_SECONDS = 3600.0
 _ACROSS_VISITS = 0.3  # what a pair counts, at least, however long the gap
-_BACKWARDS = np.float32(0.4)
-_BY_DISTANCE = (1 / (1 + np.arange(trail.LENGTH)) ** 0.75).astype(np.float32)
+_BACKWARDS = np.float32(0.7)
+_BY_DISTANCE = (1 / (1 + np.arange(trail.LENGTH)) ** 0.85).astype(np.float32)
 
 
 @inlined

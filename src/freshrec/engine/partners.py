@@ -25,7 +25,7 @@ PARTNER, TOGETHER, NEXT, SOON = range(0, 4 * WAYS, WAYS)  # where each lies in a
 BUCKET = 4 * WAYS
 MAX_ITEMS = 2**24 - 1  # a partner is its row + 1, as a float32; 0 is a free place
 _LEAST_PARTNERS = 128
-_FADING = np.float32(0.99)
+_FADING = np.float32(0.98)
 
 
 class Partners(NamedTuple):

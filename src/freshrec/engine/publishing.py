@@ -12,7 +12,7 @@ from freshrec.ranking import documents
 if TYPE_CHECKING:
     from freshrec.engine.core import Engine
 
-_SCORE_DECIMALS = 3
+_SCORE_DECIMALS = 2
 _SIGNIFICANT_DIGITS = 4
 
 
@@ -39,7 +39,7 @@ class Publication:
     def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
         """One entry a row. The cost of a user is linear in the length of their history."""
         engine, asking, rows = self._engine, self._asking, np.ascontiguousarray(rows, np.int32)
-        candidates = asking.candidates(rows, explain=True)
+        candidates, stamp = asking.candidates(rows, stored=True), round(wall_time, 3)
         size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
         lists = asking.blended(rows, size, wall_time, candidates, _SCORE_DECIMALS)
         similar = self._neighbours(
@@ -51,7 +51,7 @@ class Publication:
         return [
             UserDocuments(
                 engine.users.names(row),
-                documents.recommendations(listed, now, wall_time),
+                documents.recommendations(listed, now, stamp),
                 near,
                 profile.pack(),
                 past.tobytes(),
@@ -86,7 +86,7 @@ class Publication:
     ) -> list[bytes]:
         if not runs:
             return []
-        size, now = self._engine.settings.list_size, self._engine.now
+        size, now, stamp = self._engine.settings.list_size, self._engine.now, round(wall_time, 3)
         runs = [run[:size] for run in runs]
         near = np.frombuffer(b"".join(map(np.ndarray.tobytes, runs)), runs[0].dtype)
         items = list(zip(named(near["row"]), _shortened(near["similarity"]).tolist(), strict=True))
@@ -94,7 +94,7 @@ class Publication:
         ends = np.cumsum(list(map(len, runs))).tolist()
         return [
             documents.neighbours(
-                documents.Neighbours(items[start:end], count, pairs[start:end], now, wall_time)
+                documents.Neighbours(items[start:end], count, pairs[start:end], now, stamp)
             )
             for start, end, count in zip([0, *ends], ends, counts.tolist(), strict=False)
         ]

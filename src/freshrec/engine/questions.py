@@ -7,7 +7,7 @@ import numpy as np
 from freshrec.arrays import Floats, Longs, Records, Rows
 from freshrec.engine import audience, factors, listings, partners
 from freshrec.engine.blend import serving, trail, training
-from freshrec.engine.blend.state import KEPT
+from freshrec.engine.blend.state import CANDIDATES, FEW_SEEN, MANY_SEEN
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, kernel
 from freshrec.engine.machine import prefetch_row
@@ -32,21 +32,25 @@ def _table(rows: int, width: int, dtype: np.dtype[np.void]) -> Table:
 
 
 def user_candidates(
-    model: Model, scratch: Scratch, users: Rows, allow_seen: bool, explain: bool
+    model: Model, scratch: Scratch, users: Rows, stored: bool
 ) -> tuple[Table, Rows]:
-    """Each user's stored candidates and newcomer. A row of -1 is an unknown user."""
-    table, newcomers = _table(len(users), KEPT, CANDIDATE), np.empty(len(users), np.int32)
-    _candidates(model, scratch, model.trails, users, False, allow_seen, explain, table, newcomers)
+    """Each user's candidates and newcomer. A row of -1 is an unknown user.
+
+    `stored` ones serve any request, so they have reasons and a few items that the user has seen.
+    """
+    seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN * stored
+    table, newcomers = _table(len(users), CANDIDATES, CANDIDATE), np.empty(len(users), np.int32)
+    _candidates(model, scratch, model.trails, users, False, seen, stored, table, newcomers)
     return table, newcomers
 
 
 def item_candidates(model: Model, scratch: Scratch, items: Rows) -> tuple[Table, Rows]:
     """The same for visitors who have each seen one of `items`."""
-    table, newcomers = _table(len(items), KEPT, CANDIDATE), np.empty(len(items), np.int32)
+    table, newcomers = _table(len(items), CANDIDATES, CANDIDATE), np.empty(len(items), np.int32)
     steps = np.zeros((len(items), 3 * trail.LENGTH), np.float32)
     steps[:, trail.ITEM], steps[:, trail.LIKING] = items + 1, 0.5
     trails, walkers = Trails(steps, np.zeros(len(items))), np.arange(len(items), dtype=np.int32)
-    _candidates(model, scratch, trails, walkers, True, False, True, table, newcomers)
+    _candidates(model, scratch, trails, walkers, True, 0, True, table, newcomers)
     return table, newcomers
 
 
@@ -57,7 +61,7 @@ def _candidates(
     trails: Trails,
     walkers: Rows,
     visitors: bool,
-    allow_seen: bool,
+    seen: int,
     explain: bool,
     table: Table,
     newcomers: Rows,
@@ -70,7 +74,7 @@ def _candidates(
         newcomers[index] = -1
         if mode == NEW:
             continue
-        length = serving.personal_part(model, scratch, trails, walker, user, allow_seen, out)
+        length = serving.personal_part(model, scratch, trails, walker, user, seen, out)
         table.lengths[index] = length
         if explain:
             serving.explain(model, scratch.bench, trails, walker, mode, out[:length])
@@ -90,7 +94,6 @@ def blended(
     users: Rows,
     table: Table,
     newcomers: Rows,
-    allow_seen: bool,
     count: int,
     wall_time: float,
 ) -> tuple[Rows, Floats, Longs]:
@@ -101,7 +104,7 @@ def blended(
     for index in range(len(users)):
         kept, user = table.records[index, : table.lengths[index]], users[index]
         rows, values = serving.final_list(
-            model, scratch, board, kept, newcomers[index], user, allow_seen, count, wall_time
+            model, scratch, board, kept, newcomers[index], user, count, wall_time
         )
         lengths[index] = len(rows)
         for place in range(len(rows)):

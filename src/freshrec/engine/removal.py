@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from freshrec.arrays import Records
 from freshrec.engine import factors, pairing
 from freshrec.engine import history as histories
 from freshrec.engine.blend import trail
@@ -30,18 +29,3 @@ def erase(model: Model, user: int) -> None:
     trail.erase(model.trails, user)
     factors.forget_user(model.factors, user)
     model.user_seeds[user] = np.uint64(0)
-
-
-@kernel
-def read_history(history: histories.History, user: int, out: Records) -> int:
-    """Write the user's items as PAST, newest first, until `out` is full. Returns how many."""
-    place, length = histories.newest(history, user), 0
-    while place >= 0 and length < len(out):
-        entry = history.entries[place]
-        if histories.has(entry, histories.PRESENT):
-            out[length]["item"], out[length]["value"] = histories.item_of(entry), entry["value"]
-            out[length]["time"] = entry["time"]
-            out[length]["rated"] = histories.has(entry, histories.RATED)
-            length += 1
-        place = histories.before(history, place)
-    return length

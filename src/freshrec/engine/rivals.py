@@ -3,7 +3,7 @@
 import numpy as np
 
 from freshrec.arrays import Doubles, Floats, Records, Rows
-from freshrec.engine import audience, factors, partners, popularity, removal, selection
+from freshrec.engine import audience, factors, partners, pasts, popularity, selection
 from freshrec.engine.blend import gathering, serving
 from freshrec.engine.compiling import allocating, inner
 from freshrec.engine.model import Model, Scratch
@@ -68,7 +68,7 @@ def _terms(
     """Write the terms of the user's neighbour sum. Returns how many."""
     rules, best, terms = model.rules, scratch.bench.best, 0
     if method == _ITEM_CF:
-        sources = removal.read_history(model.history, user, past)
+        sources = pasts.read(model.history, user, past)
     else:
         half_life, limit = rules.user_pair_half_life, rules.user_neighbours
         sources = audience.neighbours(
@@ -79,7 +79,7 @@ def _terms(
             item = past[source]["item"]
             length = partners.neighbours(model.partners, item, rules.neighbours, best, near)
         else:
-            length = removal.read_history(model.history, near[source]["row"], past)
+            length = pasts.read(model.history, near[source]["row"], past)
         for index in range(length):
             held = past[source if method == _ITEM_CF else index]
             neighbour = near[index if method == _ITEM_CF else source]
@@ -96,12 +96,11 @@ def lists(
     scratch: Scratch,
     mixture: Doubles,
     user: int,
-    allow_seen: bool,
     count: int,
     wall_time: float,
 ) -> Rows:
     """(rival, count): each one's items, topped up from trending, and then -1."""
-    bench, rules, viewer = scratch.bench, model.rules, -1 if allow_seen else user
+    bench, rules, viewer = scratch.bench, model.rules, -1 if model.rules.allow_seen else user
     now, most = model.clock[0]["now"], max(rules.neighbours, rules.user_neighbours)
     out = np.full((len(RIVALS), count), -1, np.int32)
     vectors = np.empty((2, factors.vector_size(model.factors)), np.float32)

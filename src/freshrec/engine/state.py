@@ -28,7 +28,7 @@ class State:
     def __init__(self, settings: ModelSettings, erasure_key: bytes) -> None:
         self.settings = settings
         self.model = model.create(settings)
-        self.scratch = model.new_scratch(self.model)
+        self.scratch = model.new_scratch(self.model, settings)
         self.users = Users(erasure_key)
         self.catalogue = Catalogue()
         self.tag_numbers: dict[str, int] = {}

@@ -153,6 +153,11 @@ def _first_equal(builder: Any, a: Any, b: Any) -> Any:
     return builder.cttz(stop, cgutils.true_bit)
 
 
+def _mask_above(builder: Any, a: Any, b: Any) -> Any:
+    mask = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(a.type.count))
+    return builder.zext(mask, cgutils.intp_t)
+
+
 def _total(builder: Any, a: Any) -> Any:
     width = a.type.count
     while width := width // 2:
@@ -211,6 +216,9 @@ if TYPE_CHECKING:
     def first_equal(lanes: Lanes, value: Any) -> int:
         """The first lane that holds `value`, or the width."""
 
+    def mask_above(lanes: Lanes, value: Any) -> int:
+        """A bit for each lane that is above `value`."""
+
     def total(lanes: Lanes) -> np.float32: ...
     def least(lanes: Lanes) -> np.float32: ...
     def sqrt(lanes: Lanes) -> Lanes: ...
@@ -226,7 +234,7 @@ else:
     load8 = intrinsic(lambda _, array, row, column: _loading(array, 8))
     store, four = intrinsic(_store), intrinsic(_four)
     larger, clamped, where_positive = map(_binary, (_larger, _clamped, _where_positive))
-    first_equal = _binary(_first_equal, types.intp)
+    first_equal, mask_above = _binary(_first_equal, types.intp), _binary(_mask_above, types.intp)
     total, least = _unary(_total, types.float32), _unary(_least, types.float32)
     sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a.type, a))
     log2, exp2 = _unary(_log2), _unary(_exp2)

@@ -70,19 +70,15 @@ class Batch:
     def __getitem__(self, rows: slice) -> Self:
         start, stop, _ = rows.indices(len(self))
         ops = {row - start: op for row, op in self.ops.items() if start <= row < stop}
-        numbers = (column[rows] for column in self._numbers())
-        return type(self)(self.users[rows], self.items[rows], *numbers, ops=ops)
+        return self._picked(self.users[rows], self.items[rows], rows, ops)
 
     def take(self, rows: Longs) -> Self:
         """The given rows, in the given order."""
         picked = rows.tolist()
-        ops = self.ops and {new: self.ops[old] for new, old in enumerate(picked) if old in self.ops}
-        return type(self)(
-            list(map(self.users.__getitem__, picked)),
-            list(map(self.items.__getitem__, picked)),
-            *(column[rows] for column in self._numbers()),
-            ops=ops or {},
-        )
+        places = enumerate(picked) if self.ops else ()
+        ops = {new: self.ops[old] for new, old in places if old in self.ops}
+        users, items = (list(map(ids.__getitem__, picked)) for ids in (self.users, self.items))
+        return self._picked(users, items, rows, ops)
 
     @classmethod
     def join(cls, batches: Sequence[Self]) -> Self:
@@ -95,9 +91,15 @@ class Batch:
         return cls(
             list(chain.from_iterable(batch.users for batch in batches)),
             list(chain.from_iterable(batch.items for batch in batches)),
-            *map(np.concatenate, zip(*(batch._numbers() for batch in batches), strict=True)),
-            ops=ops,
+            np.concatenate([batch.ratings for batch in batches]),
+            np.concatenate([batch.weights for batch in batches]),
+            np.concatenate([batch.times for batch in batches]),
+            np.concatenate([batch.keys for batch in batches]),
+            ops,
         )
 
-    def _numbers(self) -> tuple[Doubles, Doubles, Doubles, Hashes]:
-        return self.ratings, self.weights, self.times, self.keys
+    def _picked(
+        self, users: list[str], items: list[str], rows: slice | Longs, ops: dict[int, Op]
+    ) -> Self:
+        numbers = self.ratings[rows], self.weights[rows], self.times[rows]
+        return type(self)(users, items, *numbers, self.keys[rows], ops)

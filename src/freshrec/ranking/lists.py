@@ -42,7 +42,10 @@ def recommend(view: View, query: Query, evidence: Evidence, wall_time: float) ->
             open_.put(visit, False, mode="clip")
         if profile:
             open_.put(profile.recent["item"], False, mode="clip")
-            open_[np.minimum(profile.older, view.items, dtype=np.intp)] = False
+            if profile.older.dtype == np.bool_:
+                open_[: len(profile.older)] &= ~profile.older[: len(open_)].view(np.bool_)
+            else:
+                open_[np.minimum(profile.older, view.items, dtype=np.intp)] = False
     page = _Page(view, query, wall_time, open_)
     count = page.depth
     match query.method:
@@ -172,7 +175,7 @@ class _Page:
         return open_
 
     def add(self, source: str, ranked: Ranked) -> None:
-        """Append a ranking. A later one's scores are 0, or below the list's last if that is less."""
+        """Append a ranking. A later one's scores are 0, or the list's last if that is less."""
         if not len(ranked.rows):
             return
         if not self.source:

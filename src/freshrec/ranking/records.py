@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from freshrec.arrays import Floats, Records, Rows
+from freshrec.arrays import Flags, Floats, Records, Rows
 
 FORMAT = 1
 """The version of every private format in this package. The store puts it in its key names."""
@@ -29,7 +29,8 @@ NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")]) 
 
 _ROW = np.dtype("<i4")
 _FLOAT = np.dtype("<f4")
-_PROFILE_HEAD = struct.Struct("<diHHHH")
+_PROFILE_HEAD = struct.Struct("<diHHHH?3x")
+_FLAGGED_FROM = 256  # items; fewer cost too little to matter
 _ITEM_HEAD = struct.Struct("<iH")
 
 
@@ -49,26 +50,35 @@ class Profile(NamedTuple):
     recent: Records  # HELD: the last `window` items, newest first
     trail: Rows  # the items of the last events, newest first, which `why` points into
     vector: Floats  # to multiply with `ItemFactors` of the same generation
-    older: Rows  # the user's items before `recent`
+    older: Rows | Flags  # the items before `recent`; `unpack` gives very many as a flag a row
 
     def pack(self) -> bytes:
         lengths = map(len, self[2:6])
-        head = _PROFILE_HEAD.pack(self.last_time, self.newcomer, *lengths)
-        return b"".join([head, *map(np.ndarray.tobytes, self[2:])])
+        older: Records = self.older
+        flagged = len(older) >= _FLAGGED_FROM and int(older.max()) < 32 * len(older)
+        if flagged:  # a bit for every row is then shorter, and far quicker to apply
+            flags = np.zeros(older.max() + 1, np.bool_)
+            flags[older] = True
+            older = np.packbits(flags)
+        head = _PROFILE_HEAD.pack(self.last_time, self.newcomer, *lengths, flagged)
+        return b"".join([head, *map(np.ndarray.tobytes, (*self[2:6], older))])
 
     @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
-        last_time, newcomer, *lengths = _PROFILE_HEAD.unpack_from(data, offset)
+        last_time, newcomer, *lengths, flagged = _PROFILE_HEAD.unpack_from(data, offset)
         offset += _PROFILE_HEAD.size
         parts = []
-        for dtype, length in zip(_PROFILE_PARTS, (*lengths, -1), strict=True):
+        for dtype, length in zip(_PROFILE_PARTS, lengths, strict=True):
             parts.append(np.frombuffer(data, dtype, length, offset))
             offset += length * dtype.itemsize
+        older: Records = np.frombuffer(data, np.uint8 if flagged else _ROW, -1, offset)
+        parts.append(np.unpackbits(older).view(np.bool_) if flagged else older)
         return cls(last_time, newcomer, *parts)
 
     def renumbered(self, new_rows: Rows) -> Self:
         """This profile in another view's rows. `new_rows` comes from `View.rows_from`."""
-        older = new_rows.take(self.older, mode="clip")
+        rows = np.flatnonzero(self.older) if self.older.dtype == np.bool_ else self.older
+        older = new_rows.take(rows, mode="clip")
         return self._replace(
             newcomer=int(new_rows[min(self.newcomer, len(new_rows) - 1)]),
             candidates=_renumbered(self.candidates, "item", new_rows),
@@ -78,7 +88,7 @@ class Profile(NamedTuple):
         )
 
 
-_PROFILE_PARTS = (CANDIDATE, HELD, _ROW, _FLOAT, _ROW)
+_PROFILE_PARTS = (CANDIDATE, HELD, _ROW, _FLOAT)
 
 
 class ItemRecord(NamedTuple):

@@ -27,7 +27,7 @@ def merge(
 
 
 def with_newcomer(rows: Rows, scores: Floats, newcomer: int) -> tuple[Rows, Floats]:
-    """The same list with `newcomer` in tenth place, at that place's score, unless it does better."""
+    """The list with `newcomer` in tenth place, at that place's score, unless it does better."""
     if len(rows) <= NEWCOMER_PLACE or (rows[: NEWCOMER_PLACE + 1] == newcomer).any():
         return rows, scores
     later = rows[NEWCOMER_PLACE:] != newcomer

@@ -1,6 +1,6 @@
 """Every setting that the engine reads."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
@@ -9,6 +9,9 @@ from freshrec.settings.factors import FactorSettings
 from freshrec.settings.fields import Seconds
 
 HalfLife = Annotated[Seconds, Field(ge=1)]
+Signal = Literal[
+    "trending", "came_next", "item_neighbours", "dislikes", "user_neighbours", "factors", "tags"
+]
 
 
 class ModelSettings(EventSettings, FactorSettings):
@@ -30,8 +33,11 @@ class ModelSettings(EventSettings, FactorSettings):
     neighbours: int = Field(50, ge=1, le=4096)
     """Neighbours an item. When given alone it also sets `user_neighbours`."""
 
-    user_neighbours: int = Field(20, ge=1, le=4096)
+    user_neighbours: int = Field(12, ge=1, le=4096)
     """Neighbours a user."""
+
+    blend_without: tuple[Signal, ...] = ()
+    """Signals that the blend leaves out, to measure what they add."""
 
     ratings_only: bool = False
     """Learn the rating model alone. Only `predict` and `method=factors` are then personal."""

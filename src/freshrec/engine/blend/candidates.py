@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from freshrec.arrays import Floats
 from freshrec.engine import factors, listings
 from freshrec.engine.blend import gathering, pulse, trail
 from freshrec.engine.blend import inputs as columns
@@ -12,7 +13,6 @@ from freshrec.engine.blend.state import (
     LEADING,
     LEVELS,
     LISTED_MARK,
-    SEEN,
     Bench,
     Sieve,
 )
@@ -50,23 +50,22 @@ def list_item(bench: Bench, row: int, item: int) -> int:
 @inner
 def describe_items(model: Model, bench: Bench, start: int, stop: int) -> None:
     """Write the inputs that do not depend on the user, for these rows of the bench."""
-    now = model.clock[0]["now"]
+    now, mask = model.clock[0]["now"], load16(bench.mask, 0, 0)
     for row in range(start, stop):
         ahead = bench.items[min(row + 8, stop - 1)]
-        prefetch(model.pulses.item_counts, ahead, 0)
-        prefetch(model.pulses.item_times, ahead, 0)
-        item = bench.items[row]
-        users, rating = model.partners.item_users[item], factors.item_offset(model.factors, item)
-        store(bench.inputs, row, 0, pulse.features(model.pulses, item, users, rating, now))
+        prefetch(model.pulses.item_values, ahead, 0)
+        prefetch(model.pulses.item_landmarks, ahead, 0)
+        store(bench.inputs, row, 0, pulse.features(model.pulses, bench.items[row], now) * mask)
 
 
 @inlined
-def _sort_by_promise(sieve: Sieve, found: int) -> None:
+def _sort_by_promise(sieve: Sieve, mask: Floats, found: int) -> None:
     """Order the places by a counting sort on an eighth of an octave."""
+    promises = load16(_TABLE, _PROMISE, 0) * load16(mask, 0, columns.SUMS)
     for level in range(LEVELS + 1):
         sieve.levels[level] = 0
     for place in range(1, found + 1):
-        promise = total(load16(sieve.sums, place, 0) * load16(_TABLE, _PROMISE, 0))
+        promise = total(load16(sieve.sums, place, 0) * promises)
         level = min(max(int(48 - 8 * rough_log2(promise)), 0), LEVELS - 1)
         sieve.order[0, place] = level
         sieve.levels[level + 1] += 1
@@ -92,7 +91,7 @@ def _describe_walker(
         if item < 0:
             break
         in_visit += steps[walker, trail.AGE + step] < 1800
-        tags = model.listings.item_listings[item]["tags"]
+        tags = listings.tags_of(model.listings, item)
         while tags:
             tastes[lowest_bit(tags)] += steps[walker, trail.LIKING + step] + np.float32(0.25)
             tags &= tags - 1
@@ -111,7 +110,9 @@ def _describe_walker(
 
 
 @inner
-def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: int) -> int:
+def collect(
+    model: Model, scratch: Scratch, trails: Trails, walker: int, user: int, most_seen: int
+) -> int:
     """Put on the bench the candidates for row `walker` of `trails`. Returns how many.
 
     `user` is the user whose trail that is, or -1 for a visitor.
@@ -122,12 +123,12 @@ def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: i
     found = gathering.from_peers(
         model.audience, history, trails, walker, user, scratch.tally, bench, sieve, found
     )
-    _sort_by_promise(sieve, found)
+    _sort_by_promise(sieve, bench.mask, found)
     _describe_walker(model, trails, walker, user, scratch)
 
     bench.stamps[LISTED_MARK] += 1
     rows = seen_rows = 0
-    own, leaders = 8, model.blend.leader_count[0]
+    own, leaders = most_seen // 2, model.blend.leader_count[0]
     # Three sources in turn: the trail's own items, what was gathered, and the leaders.
     index, wanted = -own, GATHERED
     while index < found + leaders:
@@ -142,7 +143,7 @@ def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: i
         if item < 0 or is_listed(bench, item) or listings.closes_at(model.listings, item, now) < 0:
             continue
         seen = index <= 0 or gathering.is_seen(history, bench, marked, user, item)
-        if seen and seen_rows == SEEN:
+        if seen and seen_rows == most_seen:
             continue
         bench.inputs[rows, columns.SEEN] = seen
         seen_rows += seen
@@ -151,14 +152,14 @@ def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: i
             index = found if index <= found else found + leaders
 
     describe_items(model, bench, 0, rows)
-    last_tags = model.listings.item_listings[max(trail.item_at(trails, walker, 0), 0)]["tags"]
+    last_tags = listings.tags_of(model.listings, max(trail.item_at(trails, walker, 0), 0))
     for row in range(rows):
         item = bench.items[row]
         sums = load16(sieve.sums, sieve.item_places[item], 0)
         store(bench.inputs, row, columns.SUMS, log2(sums * load16(_TABLE, _GAINS, 0) + 1) * 0.35)
         taste = factors.affinity(model.factors, user, item) if user >= 0 else np.float32(0)
         bench.inputs[row, columns.TASTE] = min(max(2 * float(taste), -2.0), 2.0)
-        tags = waiting = model.listings.item_listings[item]["tags"]
+        tags = waiting = listings.tags_of(model.listings, item)
         liking = np.float32(0)
         while waiting:
             liking += sieve.tastes[lowest_bit(waiting)]
@@ -170,6 +171,14 @@ def collect(model: Model, scratch: Scratch, trails: Trails, walker: int, user: i
         bench.inputs[row, columns.OWN_RECENCY] = 2 / (1 + step) ** 0.5 if in_trail else 0
         liking = trails.user_steps[walker, trail.LIKING + step] if in_trail else np.float32(0)
         bench.inputs[row, columns.OWN_LIKING] = liking
+    for row in range(rows if bench.masked else 0):
+        for column in (columns.SUMS, columns.SUMS + WIDTH):
+            store(
+                bench.inputs,
+                row,
+                column,
+                load16(bench.inputs, row, column) * load16(bench.mask, 0, column),
+            )
 
     for place in range(1, found + 1):
         sieve.item_places[sieve.found[place]] = 0

@@ -11,18 +11,20 @@ from freshrec.engine import selection
 from freshrec.engine.audience import Audience
 from freshrec.engine.blend import inputs as columns
 from freshrec.engine.blend import trail
-from freshrec.engine.blend.state import PEER_REACH, PEERS, SEEN_MARK, Bench, Sieve
+from freshrec.engine.blend.state import PEER_EARLIER, PEER_LATER, PEERS, SEEN_MARK, Bench, Sieve
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import inlined, inner
 from freshrec.engine.history import PRESENT, History
-from freshrec.engine.machine import prefetch, prefetch_row
+from freshrec.engine.machine import lowest_bit, prefetch, prefetch_row, rough_log2
 from freshrec.engine.partners import BUCKET, NEXT, SOON, TOGETHER, WAYS, Partners
 from freshrec.engine.selection import Tally
-from freshrec.engine.vectors import WIDTH, Lanes, load8, load16, store, total
+from freshrec.engine.vectors import WIDTH, Lanes, load8, load16, mask_above, store, total
 
 _MARKED_ENTRIES = 256  # up to this many items, marking them all is cheaper than asking the index
 _VISIT_SECONDS = 1800.0
 
+_PEER_STEPS = 8
+_PEER_WEIGHTS = (0.15 + 0.75 ** np.arange(_PEER_STEPS)).astype(np.float32)
 _UNIT = np.eye(WIDTH, dtype=np.float32)
 
 
@@ -107,12 +109,20 @@ def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve)
             + load16(_UNIT, columns.TOGETHER_WITH_VISIT, 0) * in_visit
         ) / (partners.item_users[source] + 2)
         once = load16(_UNIT, columns.SOURCES, 0)
-        for bucket in range(0, table.shape[1], BUCKET):
-            prefetch(table, following, 4 * bucket)
-            prefetch(table, following, 4 * bucket + 64)
-            for place in range(bucket, bucket + WAYS):
-                if not table[source, place]:
-                    break
+        # The older the step, the heavier a partner must be to matter. Marking them all first
+        # leaves one branch to mispredict for each 64 places.
+        floor = (all_soon - 4) * min(step, 4) * 0.0015
+        for start in range(0, table.shape[1], 8 * BUCKET):
+            heavy = 0
+            for bucket in range(8):
+                column = start + bucket * BUCKET
+                prefetch(table, following, 4 * column)
+                prefetch(table, following, 4 * column + 64)
+                heavy |= mask_above(load8(table, source, column + SOON), floor) << bucket * WAYS
+            while heavy:
+                way = lowest_bit(heavy)
+                heavy &= heavy - 1
+                place = start + (way >> 3) * BUCKET + (way & 7)
                 lanes = once + by_next * table[source, place + NEXT]
                 lanes += by_soon * table[source, place + SOON]
                 lanes += by_together * table[source, place + TOGETHER]
@@ -132,12 +142,12 @@ def from_peers(
     sieve: Sieve,
     found: int,
 ) -> int:
-    """Add what the users who share most of the trail took around the newest item they share."""
-    for step in range(trail.LENGTH):
+    """Add what the users who share most of the last items took around the newest one shared."""
+    for step in range(_PEER_STEPS):
         source = trail.item_at(trails, walker, step)
         if source < 0:
             break
-        weight = (0.15 + 0.75**step) / math.log2(audience.item_joins[source] + 4)
+        weight = _PEER_WEIGHTS[step] / rough_log2(np.float32(audience.item_joins[source] + 4))
         for seat in range(audiences.size(audience, source)):
             member = audience.item_members[source, seat]
             if member["user"] and member["user"] != user + 1:
@@ -155,7 +165,7 @@ def from_peers(
         later = load16(_UNIT, columns.PEERS_LATER, 0) * weight
         straight = load16(_UNIT, columns.PEERS_NEXT, 0) * weight * weight
         place = bench.best[peer]["row"]
-        for _ in range(PEER_REACH // 2):
+        for _ in range(PEER_LATER):
             place = histories.after(history, place)
             if place < 0:
                 break
@@ -164,7 +174,7 @@ def from_peers(
                 found = _add(sieve, found, item, around + later + straight)
                 later, straight = later * 0.8, straight * 0.25
         place = bench.best[peer]["row"]
-        for _ in range(PEER_REACH // 3):
+        for _ in range(PEER_EARLIER):
             place = histories.before(history, place)
             if place < 0:
                 break

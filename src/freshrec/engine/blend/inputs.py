@@ -1,9 +1,12 @@
 """The columns of a candidate's inputs, the signal that each belongs to, and its first weight."""
 
+from collections.abc import Collection
+
 import numpy as np
 
+from freshrec.arrays import Floats
 from freshrec.engine.blend import pulse
-from freshrec.engine.blend.network import Shape
+from freshrec.engine.blend.network import INPUT_COLUMNS, Shape
 from freshrec.engine.vectors import WIDTH
 from freshrec.ranking.records import SIGNALS
 
@@ -30,7 +33,7 @@ SUMS = WIDTH
 TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN, OWN_RECENCY, OWN_LIKING = range(2 * WIDTH, 2 * WIDTH + 6)
 
 SHARED = Shape(inputs=WIDTH, contexts=1)
-PERSONAL = Shape(inputs=OWN_LIKING + 1, contexts=8)
+PERSONAL = Shape(inputs=OWN_LIKING + 1, contexts=7)
 
 _COLUMNS = {
     "came_next": range(SUMS, SUMS + SOON_FROM_ALL + 1),
@@ -54,3 +57,11 @@ PERSONAL_START = np.zeros(PERSONAL.inputs, np.float32)
 PERSONAL_START[SUMS : SUMS + WIDTH] = 0.25
 PERSONAL_START[[SUMS + NEAR_LIKED, SUMS + NEAR_DISLIKED]] = 1.5, -2.5
 PERSONAL_START[[TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN]] = 0.5, 1.0, 0.3, -1.0
+
+
+def mask(without: Collection[str]) -> Floats:
+    """One row with 0 for the inputs of these signals, and 1 for the others."""
+    kept = np.ones((1, INPUT_COLUMNS), np.float32)
+    for signal in without:
+        kept[0, list(range(SUMS) if signal == "trending" else _COLUMNS[signal])] = 0
+    return kept

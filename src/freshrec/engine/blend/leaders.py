@@ -23,7 +23,7 @@ def enter(blend: Blend, item: int) -> None:
 
 @kernel
 def reconsider(blend: Blend, item: int) -> None:
-    """Let an item that was hidden lead again without waiting for its turn, if there is room."""
+    """Let an item lead without waiting for an event or its turn, if there is room."""
     if blend.leader_count[0] < POOL:
         enter(blend, item)
 
@@ -35,7 +35,7 @@ def score(model: Model, bench: Bench) -> int:
     for row in range(count):
         bench.items[row] = model.blend.leaders[row]
     candidates.describe_items(model, bench, 0, count)
-    scoring.shared(model.blend.shared.average, bench, count)
+    scoring.shared(model.blend, True, bench, count)
     return count
 
 

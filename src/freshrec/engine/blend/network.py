@@ -20,7 +20,8 @@ from freshrec.engine.vectors import WIDTH, Lanes, larger, load16, sqrt, store, t
 _HIDDEN_ROWS = 2
 _INPUT_ROWS = 3
 _HEAD_ROWS = _HIDDEN_ROWS + _INPUT_ROWS
-_MODES = 3
+_MODES = 2
+_DECAY = 0.05
 INPUT_COLUMNS = _INPUT_ROWS * WIDTH
 PREPARED_ROWS = _HIDDEN_ROWS + _MODES * _HEAD_ROWS
 
@@ -34,7 +35,7 @@ class Network(NamedTuple):
     weights: Floats
     average: Floats  # of the recent weights; lists are scored with these
     gradient: Floats  # zero between steps
-    moments: Floats  # Adam's two, side by side
+    squares: Floats  # the running mean of the squared gradient
     steps: Longs
 
 
@@ -42,14 +43,15 @@ def create(shape: Shape, linear: Floats, seed: int) -> Network:
     """A network that starts close to the score `linear · x`."""
     first = _HIDDEN_ROWS * (shape.inputs + shape.contexts)
     rows = first + (_MODES + 1) * shape.contexts * _HEAD_ROWS
-    weights, average, gradient = (tables.zeros((rows, WIDTH), np.float32) for _ in range(3))
+    weights, average, gradient, squares = (
+        tables.zeros((rows, WIDTH), np.float32) for _ in range(4)
+    )
     random = np.random.RandomState(seed)  # NumPy never changes this generator's stream
     weights[:first] = random.normal(0, 1 / math.sqrt(shape.inputs), (first, WIDTH))
     common = first + _MODES * shape.contexts * _HEAD_ROWS
     weights[common + _HIDDEN_ROWS : common + _HEAD_ROWS].flat[: len(linear)] = linear
     average[:] = weights
-    moments = tables.zeros((rows, 2 * WIDTH), np.float32)
-    return Network(weights, average, gradient, moments, np.zeros(1, np.int64))
+    return Network(weights, average, gradient, squares, np.zeros(1, np.int64))
 
 
 @inlined
@@ -134,7 +136,7 @@ def descend(
     errors: Floats,
     rate: float,
 ) -> None:
-    """One Adam step, where `errors[row]` is the loss's slope along that row's score."""
+    """One RMSProp step, where `errors[row]` is the loss's slope along that row's score."""
     weights, gradient = network.weights, network.gradient
     # The sums for the first context, which is 1, are gathered in place and copied to the others.
     bias, head = _HIDDEN_ROWS * shape.inputs, _head_row(shape, mode, 0)
@@ -172,11 +174,11 @@ def descend(
     for row in range(len(weights)):
         lanes = load16(gradient, row, 0)
         store(gradient, row, 0, lanes * 0)
-        square = load16(network.moments, row, WIDTH)
+        square = load16(network.squares, row, 0)
         square += (lanes * lanes + 1e-12 - square) * memory
-        store(network.moments, row, WIDTH, square)
-        weight = load16(weights, row, 0) * np.float32(1 - rate * 0.01)
-        weight -= lanes * rate / sqrt(square + (1e-4 + 0.1 / steps))
+        store(network.squares, row, 0, square)
+        weight = load16(weights, row, 0) * np.float32(1 - rate * _DECAY)
+        weight -= lanes * rate / sqrt(square + (5e-4 + 0.1 / steps))
         store(weights, row, 0, weight)
         average = load16(network.average, row, 0)
         store(network.average, row, 0, average + (weight - average) * catch_up)

@@ -16,24 +16,24 @@ _LIKED = (12 * _HOUR, 7 * _DAY, _EVER)
 COUNTS = len(_ALL) + len(_LIKED)
 USERS, AGE, SILENCE, RATING = range(COUNTS, COUNTS + 4)
 
-# Counts stay at a landmark time, and a later event adds a little more than 1. Decaying them at
+# Values stay at a landmark time, and a later event adds a little more than 1. Decaying them at
 # every event of a busy item would round to no decay at all.
 _LANDMARK_SECONDS = 60.0
-_LANDMARK, _FIRST, _LAST = range(3)
 
 
 def _lanes(values: dict[int, float], rest: float = 0.0) -> list[float]:
     return [values.get(lane, rest) for lane in range(WIDTH)]
 
 
-_RATES, _ANY, _LIKE, _GAINS, _IS_USERS, _IS_AGE, _IS_SILENCE, _IS_RATING, _CENTRE = range(9)
+_RATES, _ANY, _LIKE, _AGEING, _GAINS, _PLAIN, _CENTRE = range(7)
 _TABLE = np.array(
     [
         _lanes({lane: 1 / half_life for lane, half_life in enumerate(_ALL + _LIKED)}),
         _lanes(dict.fromkeys(range(len(_ALL)), 1.0)),
         _lanes(dict.fromkeys(range(len(_ALL), COUNTS), 1.0)),
-        _lanes({AGE: 1 / _HOUR, SILENCE: 1 / 600}, 2.0),
-        *(_lanes({lane: 1.0}) for lane in (USERS, AGE, SILENCE, RATING)),
+        _lanes({AGE: 1.0, SILENCE: 1.0}),
+        _lanes({AGE: 1 / _HOUR, SILENCE: 1 / 600, RATING: 0.0}, 2.0),
+        _lanes({RATING: 1.0}),
         _lanes({3: 0.25, 4: 0.5, 5: 0.75, 6: 1, 7: 1, 9: 0.5, 10: 1, USERS: 1, AGE: 2, SILENCE: 1}),
     ],
     np.float32,
@@ -41,36 +41,41 @@ _TABLE = np.array(
 
 
 class Pulses(NamedTuple):
-    item_counts: Floats  # (item, WIDTH)
-    item_times: Doubles  # the landmark, the first event and the last
+    item_values: Floats  # (item, WIDTH), as of the landmark
+    item_landmarks: Doubles
 
 
 def create() -> Pulses:
-    return Pulses(tables.zeros((0, WIDTH), np.float32), tables.zeros((0, 4), np.float64))
+    return Pulses(tables.zeros((0, WIDTH), np.float32), tables.zeros(0, np.float64))
 
 
 @inlined
-def add(pulses: Pulses, item: int, liked: bool, time: float) -> None:
-    times, rates = pulses.item_times, load16(_TABLE, _RATES, 0)
-    counts = load16(pulses.item_counts, item, 0)
-    if time - times[item, _LANDMARK] > _LANDMARK_SECONDS:
-        counts *= exp2(rates * (times[item, _LANDMARK] - time))
-        times[item, _LANDMARK] = time
-    step = load16(_TABLE, _ANY, 0) + load16(_TABLE, _LIKE, 0) * np.float32(liked)
-    counts += step * exp2(rates * (time - times[item, _LANDMARK]))
-    store(pulses.item_counts, item, 0, counts)
-    times[item, _FIRST] = min(times[item, _FIRST], time) if times[item, _FIRST] else time
-    times[item, _LAST] = max(times[item, _LAST], time)
+def add(
+    pulses: Pulses, item: int, liked: bool, users: int, rating: np.float32, time: float
+) -> None:
+    """Count an event, and note how many users the item has and its rating above the mean."""
+    rates, values = load16(_TABLE, _RATES, 0), load16(pulses.item_values, item, 0)
+    passed, age = time - pulses.item_landmarks[item], pulses.item_values[item, AGE]
+    if not pulses.item_landmarks[item] or passed > _LANDMARK_SECONDS:
+        age += passed if pulses.item_landmarks[item] else 0
+        values *= exp2(rates * -passed)
+        pulses.item_landmarks[item], passed = time, 0.0
+    step = load16(_TABLE, _ANY, 0) + load16(_TABLE, _LIKE, 0) * liked
+    store(pulses.item_values, item, 0, values + step * exp2(rates * passed))
+    pulses.item_values[item, USERS] = users
+    pulses.item_values[item, AGE] = age
+    pulses.item_values[item, RATING] = rating
 
 
 @inlined
-def features(pulses: Pulses, item: int, users: int, rating: np.float32, now: float) -> Lanes:
+def features(pulses: Pulses, item: int, now: float) -> Lanes:
     """The item's inputs to both networks, each roughly from -1 to 2."""
-    times = pulses.item_times
-    raw = load16(pulses.item_counts, item, 0)
-    raw *= exp2(load16(_TABLE, _RATES, 0) * (times[item, _LANDMARK] - now))
-    raw += load16(_TABLE, _IS_USERS, 0) * users
-    raw += load16(_TABLE, _IS_AGE, 0) * (now - times[item, _FIRST] if times[item, _FIRST] else 0.0)
-    raw += load16(_TABLE, _IS_SILENCE, 0) * min(now - times[item, _LAST], 3e7)
-    logs = log2(raw * load16(_TABLE, _GAINS, 0) + 1) * 0.25 - load16(_TABLE, _CENTRE, 0)
-    return logs + load16(_TABLE, _IS_RATING, 0) * rating
+    passed, values = (
+        min(now - pulses.item_landmarks[item], 3e8),
+        load16(pulses.item_values, item, 0),
+    )
+    current = (
+        values * exp2(load16(_TABLE, _RATES, 0) * -passed) + load16(_TABLE, _AGEING, 0) * passed
+    )
+    logs = log2(current * load16(_TABLE, _GAINS, 0) + 1) * 0.25 - load16(_TABLE, _CENTRE, 0)
+    return logs + values * load16(_TABLE, _PLAIN, 0)

@@ -1,27 +1,31 @@
-"""Run the two networks over the rows of the bench."""
+"""Score the rows of the bench."""
 
-from freshrec.arrays import Floats
-from freshrec.engine.blend import network
+from freshrec.engine.blend import network, opening
 from freshrec.engine.blend.inputs import PERSONAL, SHARED
-from freshrec.engine.blend.state import PERSONAL_SCORES, Bench
+from freshrec.engine.blend.state import PERSONAL_SCORES, Bench, Blend
 from freshrec.engine.compiling import inner
+from freshrec.ranking.records import ACTIVE, AWAY, NEW
 
 
 @inner
-def shared(weights: Floats, bench: Bench, rows: int) -> None:
+def shared(blend: Blend, averaged: bool, bench: Bench, rows: int) -> None:
+    """Lists take the `averaged` weights, and training the newest."""
+    weights = blend.shared.average if averaged else blend.shared.weights
     network.prepare(weights, SHARED, bench.context, bench.shared)
     for row in range(rows):
         units = network.hidden(weights, SHARED, bench.shared, bench.inputs, row)
-        for mode in range(PERSONAL_SCORES):
+        for mode in (ACTIVE, AWAY):
             score = network.score(SHARED, bench.shared, mode, units, bench.inputs, row)
             bench.scores[mode, row] = score
+        bench.scores[NEW, row] = opening.score(blend.opening, averaged, bench.inputs, row)
 
 
 @inner
-def personal(weights: Floats, bench: Bench, rows: int) -> None:
+def personal(blend: Blend, averaged: bool, bench: Bench, rows: int) -> None:
+    weights = blend.personal.average if averaged else blend.personal.weights
     network.prepare(weights, PERSONAL, bench.context, bench.personal)
     for row in range(rows):
         units = network.hidden(weights, PERSONAL, bench.personal, bench.inputs, row)
-        for mode in range(2):
+        for mode in (ACTIVE, AWAY):
             score = network.score(PERSONAL, bench.personal, mode, units, bench.inputs, row)
             bench.scores[PERSONAL_SCORES + mode, row] = score

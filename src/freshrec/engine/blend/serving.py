@@ -7,7 +7,7 @@ from freshrec.engine import listings, partners, selection
 from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
 from freshrec.engine.blend import inputs as columns
 from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_OF
-from freshrec.engine.blend.state import KEPT, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
+from freshrec.engine.blend.state import CANDIDATES, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, inlined, inner, kernel
 from freshrec.engine.machine import mix
@@ -16,7 +16,7 @@ from freshrec.ranking import scoring as ranking
 from freshrec.ranking.records import ACTIVE, AWAY, NO_SOURCE, SCORE_STEP, SIGNALS
 
 _SIGNALS = len(SIGNALS)
-_KEPT_SEEN = 8  # of the stored candidates, where seen items are normally left out
+
 
 merge = allocating(ranking.merge)
 with_newcomer = allocating(ranking.with_newcomer)
@@ -24,48 +24,18 @@ with_newcomer = allocating(ranking.with_newcomer)
 
 @inner
 def personal_part(
-    model: Model,
-    scratch: Scratch,
-    trails: Trails,
-    walker: int,
-    user: int,
-    allow_seen: bool,
-    out: Records,
+    model: Model, scratch: Scratch, trails: Trails, walker: int, user: int, seen: int, out: Records
 ) -> int:
-    """Write the CANDIDATEs worth storing: those that lead with or without their personal part.
-
-    Returns how many. Each one's `why` is its row on the bench until `explain` replaces it.
-    """
-    bench, scores = scratch.bench, scratch.bench.scores
-    rows = candidates.collect(model, scratch, trails, walker, user)
-    scoring.shared(model.blend.shared.average, bench, rows)
-    scoring.personal(model.blend.personal.average, bench, rows)
-    tops = np.float32(-np.inf), np.float32(-np.inf)
+    """Write the CANDIDATEs, with up to `seen` that the user has. Returns how many."""
+    bench = scratch.bench
+    rows = candidates.collect(model, scratch, trails, walker, user, seen)
+    scoring.personal(model.blend, True, bench, rows)
     for row in range(rows):
-        if allow_seen or not bench.inputs[row, columns.SEEN]:
-            tops = (
-                max(tops[0], scores[ACTIVE, row] + scores[PERSONAL_SCORES + ACTIVE, row]),
-                max(tops[1], scores[AWAY, row] + scores[PERSONAL_SCORES + AWAY, row]),
-            )
-    kept = 0
-    for seen in range(1 if allow_seen else 2):
-        length, limit = 0, _KEPT_SEEN if seen else KEPT if allow_seen else KEPT - _KEPT_SEEN
-        for row in range(rows):
-            if allow_seen or bench.inputs[row, columns.SEEN] == seen:
-                merit = np.float32(-np.inf)
-                for mode in (ACTIVE, AWAY):
-                    lift = scores[PERSONAL_SCORES + mode, row]
-                    lift = max(lift, 0) if model.blend.item_leading[bench.items[row]] else lift
-                    merit = max(merit, scores[mode, row] + lift - (0 if seen else tops[mode]))
-                length = selection.offer(bench.best, length, limit, row, merit)
-        for rank in range(length):
-            row = bench.best[rank]["row"]
-            out[kept]["item"], out[kept]["why"] = bench.items[row], row
-            for mode in (ACTIVE, AWAY):
-                steps = np.rint(scores[PERSONAL_SCORES + mode, row] / SCORE_STEP)
-                out[kept]["scores"][mode] = min(max(steps, -32_767), 32_767)
-            kept += 1
-    return kept
+        out[row]["item"], out[row]["why"] = bench.items[row], 0
+        for mode in (ACTIVE, AWAY):
+            steps = np.rint(bench.scores[PERSONAL_SCORES + mode, row] / SCORE_STEP)
+            out[row]["scores"][mode] = min(max(steps, -32_767), 32_767)
+    return rows
 
 
 @inner
@@ -79,10 +49,10 @@ def explain(
     """
     weights, table = model.blend.personal.average, model.partners.item_buckets
     pulls = bench.scores[0]
-    for candidate in range(len(kept)):
-        row, item = kept[candidate]["why"], kept[candidate]["item"]
+    for row in range(len(kept)):
+        item = kept[row]["item"]
         units = network.hidden(weights, PERSONAL, bench.personal, bench.inputs, row)
-        sign = np.float32(1 if kept[candidate]["scores"][mode] >= 0 else -1)
+        sign = np.float32(1 if kept[row]["scores"][mode] >= 0 else -1)
         for signal in range(_SIGNALS):
             pulls[signal] = 0
         for column in range(columns.SUMS, PERSONAL.inputs):
@@ -108,7 +78,7 @@ def explain(
         for rank in range(2):
             step = bench.best[rank]["row"] if rank < sources else NO_SOURCE
             why |= step << 4 * (_SIGNALS + rank)
-        kept[candidate]["why"] = why
+        kept[row]["why"] = why
 
 
 @inner
@@ -151,7 +121,7 @@ def score_catalogue(model: Model, bench: Bench, out: Floats) -> None:
         for row in range(rows):
             bench.items[row] = start + row
         candidates.describe_items(model, bench, 0, rows)
-        scoring.shared(model.blend.shared.average, bench, rows)
+        scoring.shared(model.blend, True, bench, rows)
         for mode in range(PERSONAL_SCORES):
             for row in range(rows):
                 out[mode, start + row] = bench.scores[mode, row]
@@ -189,7 +159,7 @@ def _open_rows(
             personal[own] = kept[candidate]["scores"][mode]
             own = candidates.list_item(bench, own, kept[candidate]["item"])
     candidates.describe_items(model, bench, 0, own)
-    scoring.shared(model.blend.shared.average, bench, own)
+    scoring.shared(model.blend, True, bench, own)
     for row in range(own):
         scratch.item_shared[bench.items[row]] = bench.scores[mode, row]
     rows = own
@@ -213,13 +183,12 @@ def final_list(
     kept: Records,
     newcomer: int,
     user: int,
-    allow_seen: bool,
     count: int,
     wall_time: float,
 ) -> tuple[Rows, Floats]:
     """The list that the reader gives from these candidates, before any topping up."""
-    bench, viewer = scratch.bench, -1 if allow_seen else user
-    personal = np.empty(KEPT, np.int16)
+    bench, viewer = scratch.bench, -1 if model.rules.allow_seen else user
+    personal = np.empty(CANDIDATES, np.int16)
     mode = training.user_mode(model, user)
     own, end = _open_rows(model, scratch, board, kept, mode, viewer, count, wall_time, personal)
     rows, scores = merge(

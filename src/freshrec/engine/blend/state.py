@@ -1,35 +1,37 @@
 """The blend's own state, and the working memory that its kernels share."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
 
 from freshrec.arrays import Flags, Floats, Longs, Records, Rows
 from freshrec.engine import selection, tables
-from freshrec.engine.blend import inputs, network, trail
+from freshrec.engine.blend import inputs, network, opening, trail
 from freshrec.engine.blend.network import Network
 from freshrec.engine.listings import TAG_BITS
 from freshrec.engine.vectors import WIDTH
 
-GATHERED = 96  # unseen candidates from the user's own signals
-SEEN = 24  # candidates that the user already has
-LEADING = 24  # leaders that are scored personally too
-KEPT = 64  # candidates that are stored
-CANDIDATES = GATHERED + SEEN + LEADING
+GATHERED = 42  # unseen candidates from the user's own signals
+LEADING = 14  # unseen leaders that are scored personally too
+FEW_SEEN = 6  # candidates that the user already has, for a request that allows them
+MANY_SEEN = 24  # the same where `allow_seen` is the rule
+CANDIDATES = GATHERED + LEADING + MANY_SEEN
 
 POOL = 160  # leaders after a review
 REVIEW_EVENTS = 128  # each of them may add its item to the leaders
 REVIEW_SLICE = 32  # other items that a review considers, in rotation
 LEADERS = POOL + REVIEW_EVENTS + REVIEW_SLICE
 
-PEERS = 16
-PEER_REACH = 24
-LEVELS = 256
+PEERS = 10
+PEER_LATER, PEER_EARLIER = 12, 8  # entries read on either side of the item that a peer shares
+LEVELS = 192
 
 
 class Blend(NamedTuple):
     shared: Network
     personal: Network
+    opening: Floats
     leaders: Rows  # best first as of the last review, then the items of later events
     leader_count: Longs
     item_leading: Flags
@@ -39,6 +41,7 @@ def create() -> Blend:
     return Blend(
         network.create(inputs.SHARED, inputs.SHARED_START, seed=1),
         network.create(inputs.PERSONAL, inputs.PERSONAL_START, seed=2),
+        opening.create(),
         np.zeros(LEADERS, np.int32),
         np.zeros(1, np.int64),
         tables.zeros(0, np.bool_),
@@ -57,6 +60,8 @@ class Bench(NamedTuple):
     best: Records  # RANKED
     item_marks: Longs  # (item, kind): equal to `stamps[kind]` where the item is seen, or is listed
     stamps: Longs
+    mask: Floats  # (1, input): 0 for the inputs of the signals that are switched off
+    masked: bool
 
 
 class Sieve(NamedTuple):
@@ -74,7 +79,7 @@ SEEN_MARK, LISTED_MARK = range(2)
 PERSONAL_SCORES = 3
 
 
-def new_bench(ranked: int) -> Bench:
+def new_bench(ranked: int, without: Collection[str]) -> Bench:
     rows = CANDIDATES + LEADERS + WIDTH
     return Bench(
         np.zeros(rows, np.int32),
@@ -86,11 +91,13 @@ def new_bench(ranked: int) -> Bench:
         np.zeros(max(ranked, LEADERS), selection.RANKED),
         tables.zeros((0, 2), np.int64),
         np.zeros(2, np.int64),
+        inputs.mask(without),
+        bool(without),
     )
 
 
 def new_sieve(partners: int) -> Sieve:
-    places = 1 + trail.LENGTH * partners + PEERS * 2 * PEER_REACH
+    places = 1 + trail.LENGTH * partners + PEERS * (PEER_LATER + PEER_EARLIER)
     return Sieve(
         tables.zeros(0, np.int32),
         tables.zeros(places, np.int32),

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from freshrec.engine.blend import candidates, network, scoring, trail
+from freshrec.engine.blend import candidates, network, opening, scoring, trail
 from freshrec.engine.blend.inputs import PERSONAL, SHARED
-from freshrec.engine.blend.state import LISTED_MARK, PERSONAL_SCORES
+from freshrec.engine.blend.state import FEW_SEEN, LISTED_MARK, MANY_SEEN, PERSONAL_SCORES
 from freshrec.engine.compiling import inlined, inner
 from freshrec.engine.model import Model, Scratch
 from freshrec.engine.vectors import WIDTH, exp2, load16, store
@@ -41,7 +41,8 @@ def train(model: Model, scratch: Scratch, user: int, liked: int, draw: float) ->
     if mode == NEW:
         bench.stamps[LISTED_MARK] += 1
     else:
-        own = candidates.collect(model, scratch, model.trails, user, user)
+        seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN
+        own = candidates.collect(model, scratch, model.trails, user, user, seen)
     if not (candidates.is_listed(bench, liked) or blend.item_leading[liked]):
         return
     rows = own
@@ -49,8 +50,8 @@ def train(model: Model, scratch: Scratch, user: int, liked: int, draw: float) ->
         if not candidates.is_listed(bench, blend.leaders[leader]):
             rows = candidates.list_item(bench, rows, blend.leaders[leader])
     candidates.describe_items(model, bench, own, rows)
-    scoring.shared(blend.shared.weights, bench, rows)
-    scoring.personal(blend.personal.weights, bench, own)
+    scoring.shared(blend, False, bench, rows)
+    scoring.personal(blend, False, bench, own)
 
     scores, top = bench.scores, np.float32(-np.inf)
     for row in range(rows):
@@ -73,11 +74,12 @@ def train(model: Model, scratch: Scratch, user: int, liked: int, draw: float) ->
             pooled -= error
         scores[mode, row] = error
 
-    rate = max(0.02 / math.sqrt(1 + blend.shared.steps[0] / 2000), 0.004)
-    context, inputs, errors = bench.context, bench.inputs, scores[mode]
-    network.descend(blend.shared, SHARED, context, bench.shared, mode, inputs, errors[:rows], rate)
-    if own:
-        prepared = bench.personal
-        network.descend(
-            blend.personal, PERSONAL, context, prepared, mode, inputs, errors[:own], rate
-        )
+    context, inputs, errors = bench.context, bench.inputs, scores[mode, :rows]
+    if mode == NEW:
+        opening.descend(blend.opening, inputs, errors)
+        return
+    rate = max(0.006 / math.sqrt(1 + blend.shared.steps[0] / 2000), 0.002)
+    network.descend(blend.shared, SHARED, context, bench.shared, mode, inputs, errors, rate)
+    network.descend(
+        blend.personal, PERSONAL, context, bench.personal, mode, inputs, errors[:own], rate
+    )
