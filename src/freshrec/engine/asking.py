@@ -80,6 +80,11 @@ class Asking:
         listings.closing_times(model.listings, items.copy(), float(model.clock[0]["now"]), out)
         return out
 
+    def any_closing(self) -> bool:
+        """False if every item is sure to be eligible."""
+        listed = self._state.model.listings
+        return bool(listed.in_use[listings.CLOSING]) or listed.max_age < np.inf
+
     def item_ids(self, rows: Rows) -> list[Any]:
         """The ids of an array of rows, in lists of the same shape."""
         ids = self._state.catalogue.ids

@@ -64,12 +64,11 @@ class Publication:
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:
         engine, asking, rows = self._engine, self._asking, np.ascontiguousarray(rows, np.int32)
         records = asking.item_records(rows)
-        closes_at = asking.closing_times
+        runs = [record.neighbours for record in records]
+        if asking.any_closing():
+            runs = [run[asking.closing_times(run["row"]) > wall_time] for run in runs]
         similar = self._neighbours(
-            [
-                record.neighbours[closes_at(record.neighbours["row"]) > wall_time]
-                for record in records
-            ],
+            runs,
             asking.item_ids,
             engine.learned.model.partners.item_users[rows],
             wall_time,

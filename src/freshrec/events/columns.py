@@ -1,4 +1,4 @@
-"""Turn a caller's columns into a batch, by the rules for messages but a column at a time."""
+"""Check whole columns of interactions by the rules for one message, at the speed of arrays."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -11,41 +11,67 @@ from freshrec.events.batch import Batch
 from freshrec.events.fields import InvalidEventError
 from freshrec.settings.events import EventSettings
 
+_NUMBERS_OR_NONE = {float, int, type(None)}
+
 
 class Columns:
     def __init__(self, settings: EventSettings) -> None:
-        self._weights = settings.weights
-        self._bounds = fields.rating_bounds(settings.rating_scale)
+        self.weights = settings.weights
+        self.bounds = fields.rating_bounds(settings.rating_scale)
 
     def batch(
-        self, users: Any, items: Any, ratings: Any, times: Any, types: Any, ids: Any, arrival: float
+        self, users: Any, items: Any, ratings: Any, times: Any, types: Any, ids: Any, arrivals: Any
     ) -> Batch:
         """Each column is a sequence, an array, or one value for all rows. Raises at a bad row."""
-        columns = (users, items, ratings, times, types, ids)
-        lengths = {len(column) for column in columns if _is_column(column)}
+        lengths = set(map(len, filter(_is_column, (users, items, ratings, times, types, ids))))
         if len(lengths) > 1:
             raise ValueError(f"the columns differ in length: {sorted(lengths)}")
         rows = lengths.pop() if lengths else 1
-        low, high = self._bounds
         user_ids, item_ids = text_ids(users, "user", rows), text_ids(items, "item", rows)
         keys = np.zeros(rows, np.uint64)
         if ids is not None:
-            events = zip(_values(ids, rows), user_ids, item_ids, strict=True)
-            keys[:] = _each(lambda event: fields.event_key(*event), events)
+            keys[:] = _each(fields.event_key, map(_plain, _values(ids, rows)), user_ids, item_ids)
         return Batch(
             user_ids,
             item_ids,
-            _numbers(ratings, rows, low, high, lambda value: fields.rating_value(value, low, high)),
-            _numbers(types, rows, 1, 0, lambda value: fields.event_weight(value, self._weights)),
-            _numbers(times, rows, 0, arrival, lambda value: fields.event_time(value, arrival)),
+            self._ratings(ratings, rows),
+            self._weights(types, rows),
+            _times(times, np.full(rows, arrivals, np.float64)),
             keys,
         )
+
+    def _ratings(self, column: Any, rows: int) -> Doubles:
+        low, high = self.bounds
+        ratings, given = _numbers(column, rows)
+        doubtful = (ratings < low) | (ratings > high)
+        return _settled(
+            ratings, given, doubtful, lambda value, _: fields.rating_value(value, low, high)
+        )
+
+    def _weights(self, column: Any, rows: int) -> Doubles:
+        def weight(name: Any) -> float:
+            return fields.event_weight(_plain(name), self.weights)
+
+        return (
+            np.array(_each(weight, column)) if _is_column(column) else np.full(rows, weight(column))
+        )
+
+
+def _times(column: Any, arrivals: Doubles) -> Doubles:
+    times, given = _numbers(column, len(arrivals))
+    times = np.where(np.isnan(times), arrivals, times)
+    doubtful = (times < 0) | (times > arrivals)
+    return _settled(
+        times, given, doubtful, lambda value, row: fields.event_time(value, arrivals[row])
+    )
 
 
 def text_ids(column: Any, field: str, rows: int = 1) -> list[str]:
     values = _values(column, rows)
     try:
-        "".join(values).encode()
+        joined = "".join(values)
+        if not joined.isascii():
+            joined.encode()  # refuses half a surrogate pair
         if all(values) and max(map(len, values), default=0) <= fields.MAX_ID_LENGTH:
             return values
     except TypeError:
@@ -59,47 +85,60 @@ def _is_column(value: Any) -> bool:
 
 
 def _values(column: Any, rows: int) -> list[Any]:
+    if type(column) is list:
+        return column
     if not _is_column(column):
         return [column] * rows
-    if hasattr(column, "tolist"):
-        return list(column.tolist())
-    return column if type(column) is list else list(column)
+    return list(column.tolist() if hasattr(column, "tolist") else column)
 
 
 def _plain(value: Any) -> Any:
     """NumPy's scalars as Python's, and NaN, which is how arrays say "missing", as None."""
+    if type(value) is str:
+        return value
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]")
     value = value.item() if isinstance(value, np.generic) else value
     return None if value != value else value
 
 
-def _numbers(
-    column: Any, rows: int, low: float, high: float, convert: Callable[[Any], float]
+def _numbers(column: Any, rows: int) -> tuple[Doubles, Any]:
+    """The column as numbers, NaN where one is missing, and the column as given, by position.
+
+    A column that holds anything else becomes all infinite, which is outside every range.
+    """
+    if hasattr(column, "dtype") and _is_column(column):
+        column = np.asarray(column)
+        if column.dtype.kind == "M":
+            column = (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+        if column.dtype.kind in "fiu":
+            return column.astype(np.float64), column
+    values = _values(column, rows)
+    if set(map(type, values)) <= _NUMBERS_OR_NONE:
+        return np.array(values, np.float64), values
+    return np.full(rows, np.inf), values
+
+
+def _settled(
+    numbers: Doubles, given: Any, doubtful: Any, convert: Callable[[Any, int], float]
 ) -> Doubles:
-    """Numbers from `low` to `high` stand as they are. Everything else goes through `convert`."""
-    if not _is_column(column):
-        return np.full(rows, convert(_plain(column)))
-    array = np.asarray(column)
-    if array.dtype.kind == "M":
-        array = (array - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    if array.dtype.kind not in "fiu":
-        return np.array(_each(lambda value: convert(_plain(value)), column), np.float64)
-    numbers = array.astype(np.float64)
-    others = np.flatnonzero(~((numbers >= low) & (numbers <= high)))
-    if len(others):
-        values = array[others].tolist()
-        numbers[others] = _each(lambda value: convert(_plain(value)), values, others.tolist())
+    """`numbers`, with each doubtful row decided by the rule for one value."""
+    for row in doubtful.nonzero()[0].tolist():
+        try:
+            numbers[row] = convert(_plain(given[row]), row)
+        except InvalidEventError as error:
+            raise _in_row(row, error) from None
     return numbers
 
 
-def _each(
-    convert: Callable[[Any], Any], values: Iterable[Any], rows: list[int] | None = None
-) -> list[Any]:
+def _each(convert: Callable[..., Any], *columns: Iterable[Any]) -> list[Any]:
     converted: list[Any] = []
     try:
-        converted.extend(map(convert, values))
+        converted.extend(map(convert, *columns))
     except InvalidEventError as error:
-        row = rows[len(converted)] if rows else len(converted)
-        raise InvalidEventError(error.reason, f"row {row}: {error}") from None
+        raise _in_row(len(converted), error) from None
     return converted
+
+
+def _in_row(row: int, error: InvalidEventError) -> InvalidEventError:
+    return InvalidEventError(error.reason, f"row {row}: {error}")

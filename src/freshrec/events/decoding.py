@@ -2,16 +2,22 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 import orjson
 
+from freshrec.arrays import Doubles
 from freshrec.events import fields
 from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Op, Rejected, Retrain, Unrate
-from freshrec.events.fields import MAX_ID_LENGTH, MAX_MESSAGE_BYTES, InvalidEventError, text_id
+from freshrec.events.columns import Columns
+from freshrec.events.fields import MAX_MESSAGE_BYTES, InvalidEventError, text_id
 from freshrec.settings.events import EventSettings
+
+_LEAST_FOR_COLUMNS = 24
 
 
 class _Keys(NamedTuple):
@@ -53,8 +59,7 @@ class Decoder:
     """Checks events against one deployment's event types and rating scale."""
 
     def __init__(self, settings: EventSettings) -> None:
-        self._weights = settings.weights
-        self._bounds = fields.rating_bounds(settings.rating_scale)
+        self._columns = Columns(settings)
 
     def messages(self, messages: Iterable[bytes | None], arrivals: Iterable[float]) -> Batch:
         """One row a message. `arrivals` are the log's timestamps, in Unix seconds."""
@@ -62,49 +67,57 @@ class Decoder:
 
     def documents(self, documents: Iterable[Any], arrivals: Iterable[float]) -> Batch:
         """One row a parsed message. A `Rejected` among them passes through."""
-        users: list[str] = []
-        items: list[str] = []
-        numbers: list[float] = []  # rating, weight and time of each row
-        keys: dict[int, int] = {}
+        documents = list(documents)
+        return self._run(documents, np.fromiter(arrivals, np.float64, len(documents)))
+
+    def _run(self, documents: list[Any], arrivals: Doubles) -> Batch:
+        """By columns where all are valid interactions in one spelling, which halving isolates."""
+        if len(documents) < _LEAST_FOR_COLUMNS:
+            return self._rows(documents, arrivals.tolist())
+        if set(map(type, documents)) == {dict}:
+            spelled = tuple(sorted(filter(fields.field_of, set().union(*documents))))
+            *keys, op = _keys_of(spelled)
+            if keys[0] and op is None and len(spelled) == len(field_names(spelled)):
+                users, items, ratings, times, types, ids = (
+                    key and list(map(dict.get, documents, repeat(key))) for key in keys
+                )
+                with suppress(InvalidEventError):
+                    return self._columns.batch(users, items, ratings, times, types, ids, arrivals)
+        half = len(documents) // 2
+        parts = slice(half), slice(half, None)
+        return Batch.join([self._run(documents[part], arrivals[part]) for part in parts])
+
+    def _rows(self, documents: list[Any], arrivals: list[float]) -> Batch:
+        rows: list[tuple[str, str, float, float, float, int]] = []
         ops: dict[int, Op] = {}
-        low, high = self._bounds
-        for document, arrival in zip(documents, arrivals, strict=False):
+        for document, arrival in zip(documents, arrivals, strict=True):
             try:
                 if type(document) is not dict:
                     if isinstance(document, Rejected):
                         raise InvalidEventError(*document)
                     raise InvalidEventError("not_an_object", "an event is one JSON object")
-                get = document.get
-                user, item, rating, ts, kind, event_id, op = _keys_of(tuple(document))
-                # Each test below lets the usual value skip the call that would accept it.
-                ts = get(ts)
-                if not ((type(ts) is int or type(ts) is float) and 0 <= ts <= arrival):
-                    ts = fields.event_time(ts, arrival)
-                if op and get(op) is not None:
-                    user, item, ops[len(users)] = _operation(document)
-                    rating, weight = math.nan, 0.0
-                else:
-                    user, item, rating = get(user), get(item), get(rating)
-                    if not (type(user) is str and 0 < len(user) <= MAX_ID_LENGTH):
-                        user = text_id(user, "user")
-                    if not (type(item) is str and 0 < len(item) <= MAX_ID_LENGTH):
-                        item = text_id(item, "item")
-                    if not (type(rating) is float and low <= rating <= high):
-                        rating = fields.rating_value(rating, low, high)
-                    weight = fields.event_weight(get(kind), self._weights) if kind else 1.0
-                    if event_id:
-                        keys[len(users)] = fields.event_key(get(event_id), user, item)
+                user, item, rating, ts, kind, event_id, op = map(
+                    document.get, _keys_of(tuple(document))
+                )
+                time = fields.event_time(ts, arrival)
+                if op is not None:
+                    user, item, ops[len(rows)] = _operation(document)
+                    rows.append((user, item, math.nan, 0.0, time, 0))
+                    continue
+                user, item = text_id(user, "user"), text_id(item, "item")
+                rating = fields.rating_value(rating, *self._columns.bounds)
+                weight = fields.event_weight(kind, self._columns.weights)
+                rows.append(
+                    (user, item, rating, weight, time, fields.event_key(event_id, user, item))
+                )
             except InvalidEventError as error:
-                ops[len(users)] = Rejected(error.reason, str(error))
-                user, item, rating, weight, ts = "", "", math.nan, 0.0, arrival
-            users.append(user)
-            items.append(item)
-            numbers += rating, weight, ts
-        ratings, weights, times = np.array(numbers, np.float64).reshape(-1, 3).T.copy()
-        key_column = np.zeros(len(users), np.uint64)
-        if keys:
-            key_column[list(keys)] = np.fromiter(keys.values(), np.uint64, len(keys))
-        return Batch(users, items, ratings, weights, times, key_column, ops)
+                ops[len(rows)] = Rejected(error.reason, str(error))
+                rows.append(("", "", math.nan, 0.0, arrival, 0))
+        users, items, *numbers, keys = zip(*rows, strict=True) if rows else [()] * 6
+        ratings, weights, times = np.array(numbers, np.float64)
+        return Batch(
+            list(users), list(items), ratings, weights, times, np.array(keys, np.uint64), ops
+        )
 
 
 def _operation(document: Mapping[str, Any]) -> tuple[str, str, Op]:
