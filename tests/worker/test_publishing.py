@@ -1,5 +1,6 @@
 import pytest
 
+from freshrec.engine.judging import Judge
 from freshrec.log import covers, decode_position
 from freshrec.store.formats import HEADER
 from freshrec.worker.errors import WorkerError
@@ -214,9 +215,10 @@ def test_a_bot_with_a_long_history_is_written_less_often(site, worker):
     assert site.history_length("bot") == 1600
 
 
-def test_the_scoreboard_is_dense_when_idle_and_sparse_when_catching_up(make_site):
+def test_the_scoreboard_is_dense_when_idle_and_sparse_when_catching_up(make_site, monkeypatch):
     def judged(judge_every, *, idle):
         site = make_site()
+        monkeypatch.setattr(Judge, "item_row", lambda *_: site.time.sleep(2e-4) or -1)
         worker = site.start(judge_every=judge_every)
         events = [{"user": n % 50, "item": n} for n in range(20 if idle else 5000)]
         for part in [[event] for event in events] if idle else [events]:
@@ -246,3 +248,27 @@ def test_settings_may_change_straight_after_a_kill(site, worker):
     site.start(list_size=3)
     site.settle()
     assert len(site.listed("recs:u1")) == 3
+
+
+def test_a_worker_that_joins_does_not_unsettle_the_others(site, worker):
+    (member,) = site.broker.members
+    site.start()
+    site.settle()
+    assert member in site.broker.members
+
+
+def test_a_worker_that_lacks_what_the_log_has_deleted_does_not_join(site, worker, tmp_path):
+    site.broker.first = site.broker.ends
+    site.start(data=tmp_path / "empty")
+    with pytest.raises(WorkerError, match=r"log has since deleted.*same data folder"):
+        site.run(20)
+    assert site.get("recs:u1")
+
+
+def test_a_worker_that_is_cut_off_from_the_store_gives_up_its_share(site, worker):
+    site.keyspace.up = False
+    site.until(lambda: not site.broker.members, 35)
+    site.keyspace.up = True
+    site.send({"user": "new", "item": "i1"})
+    site.settle()
+    assert site.get("recs:new")

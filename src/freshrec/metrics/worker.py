@@ -96,6 +96,7 @@ class Health:
 
     memory_bytes: int | None = None
     sources: str = ""  # a digest of the source topics and the start time
+    origin: str = ""  # the position in the log at which its model began
 
     @property
     def ready(self) -> bool:

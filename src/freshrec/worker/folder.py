@@ -3,17 +3,17 @@
 import logging
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from freshrec import snapshot
-from freshrec.log import Position, covers
+from freshrec.log import covers
 from freshrec.snapshot.file import DRAFT_SUFFIX
 from freshrec.snapshot.forking import remove_drafts
 from freshrec.worker.errors import WorkerError
-from freshrec.worker.state import Label
+from freshrec.worker.state import Erasure, Label
 
 GENERATIONS = 3
 CLEAN_BEFORE_PURGE = 2
@@ -80,15 +80,15 @@ class Folder:
         self._remove([*self.damaged, *(saved.path for saved in found if saved.path not in kept)])
         self.remove_drafts()
 
-    def purge(self, erased: Position, learned_at: float) -> bool:
-        """Remove all that may be from before `erased`, if enough snapshots are from after it."""
+    def purge(self, erasure: Erasure, orders: Set[str]) -> bool:
+        """Remove all from before an erasure, if enough snapshots are after it and know `orders`."""
         found = self.snapshots()
-        unclean = [saved.path for saved in found if not covers(saved.label.position, erased)]
-        unknown = [*self.damaged, *self.foreign]
-        if len(found) - len(unclean) < CLEAN_BEFORE_PURGE:
+        clean = [saved for saved in found if covers(saved.label.position, erasure.position)]
+        if sum(orders <= set(saved.label.orders) for saved in clean) < CLEAN_BEFORE_PURGE:
             return False
-        self._remove([*unclean, *unknown])
-        self.remove_drafts(begun_before=learned_at)
+        unclean = [saved.path for saved in found if saved not in clean]
+        self._remove([*unclean, *self.damaged, *self.foreign])
+        self.remove_drafts(begun_before=erasure.time)
         return True
 
     def is_being_written(self, since: float) -> bool:

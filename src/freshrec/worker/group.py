@@ -7,16 +7,17 @@ from dataclasses import asdict
 import orjson
 from xxhash import xxh3_64_hexdigest
 
-from freshrec.log import Log, Membership, Position
+from freshrec.log import Log, Membership, Position, decode_position
 from freshrec.metrics.worker import Health
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
-from freshrec.store import Heartbeat, Store
+from freshrec.store import Heartbeat, Store, StoreOutage
 from freshrec.store.formats import LIVE_SECONDS
 from freshrec.worker.clock import Clock
 from freshrec.worker.errors import WorkerError
 
 _BEAT_SECONDS = 1.0
+_CUT_OFF_SECONDS = 30.0
 
 logger = logging.getLogger(__name__)
 
@@ -52,7 +53,12 @@ class Group:
         if self._clock.now() < self._beat_at + _BEAT_SECONDS / (10 if news else 1):
             return
         self._own.add(lineage)
-        self._compare_settings()
+        try:
+            self._compare(health)
+        except StoreOutage:
+            if self._clock.now() > self._beat_at + _CUT_OFF_SECONDS:
+                self.leave()  # the others may still reach the store
+            raise
         if not self.disagreement:  # readers take the settings from the heartbeats
             if self._last and self._last.lineage != lineage:
                 self.sign_off()
@@ -81,7 +87,7 @@ class Group:
                 self._last._replace(wall_time=self._clock.wall(), health=last, stopped=True)
             )
 
-    def _compare_settings(self) -> None:
+    def _compare(self, own: Health) -> None:
         wall_time = self._clock.wall()
         others = [
             each
@@ -89,25 +95,37 @@ class Group:
             if each.lineage not in self._own and each.is_live(wall_time)
         ]
         self._alone = not others
-        ours = self._settings | {"sources or start_time": self.sources}
-        differing = {
-            name: "" if name not in self._settings else f" is {value} there and {ours[name]} here"
-            for other in others
-            if other.health["started_at"] <= self.started_at
-            for name, value in (
-                other.settings | {"sources or start_time": other.health["sources"]}
-            ).items()
-            if ours.get(name, value) != value
-        }
-        if not differing:
-            self.disagreement, self._disagreeing_since = "", math.inf
-            return
-        self.disagreement = (
-            f"Another worker of {self._name} runs with other settings: "
-            f"{'; '.join(name + how for name, how in differing.items())}. Give this one the same, "
-            "or stop every worker before changing them, or choose another name."
+        older = (each for each in others if each.health["started_at"] <= self.started_at)
+        self.disagreement = next(filter(None, (self._objection(each, own) for each in older)), "")
+        now = self._clock.now()
+        self._disagreeing_since = (
+            min(self._disagreeing_since, now) if self.disagreement else math.inf
         )
-        self._disagreeing_since = min(self._disagreeing_since, self._clock.now())
         # A worker that was killed looks alive for a while.
-        if self._clock.now() > self._disagreeing_since + LIVE_SECONDS + 2 * _BEAT_SECONDS:
+        if now > self._disagreeing_since + LIVE_SECONDS + 2 * _BEAT_SECONDS:
             raise WorkerError(self.disagreement)
+
+    def _objection(self, other: Heartbeat, own: Health) -> str:
+        differences = [
+            f"{name} is {value} there and {self._settings[name]} here"
+            for name, value in other.settings.items()
+            if self._settings.get(name, value) != value
+        ]
+        if other.health["sources"] != own.sources:
+            differences.append("sources or start_time differ")
+        if differences:
+            return (
+                f"Another worker of {self._name} runs with other settings: "
+                f"{'; '.join(differences)}. Give this one the same, or stop every worker before "
+                "changing them, or choose another name."
+            )
+        theirs, ours = decode_position(other.health["origin"]), decode_position(own.origin)
+        if any(
+            ours.get(at, 0) > offset for at, offset in theirs.items() if at[0] == self._log.topic
+        ):
+            return (
+                f"Another worker of {self._name} has learned messages that the log has since "
+                "deleted, and this one's lists would lack them. Give both the same data folder, or "
+                "replace this one's snapshots with a copy of the other's."
+            )
+        return ""

@@ -11,6 +11,7 @@ from freshrec.events.batch import Forget, Rejected
 from freshrec.events.decoding import Decoder
 from freshrec.log import Chunk, Feed, LogOutage, Partition, Position, covers
 from freshrec.store import Rejection
+from freshrec.store.formats import MAX_REJECTED_BYTES
 from freshrec.worker.clock import Clock
 from freshrec.worker.merging import Merged, Merger, Piece
 from freshrec.worker.rebuilding import Order, left_out
@@ -155,9 +156,8 @@ class Intake:
                 if aside:
                     orders.append(row)
                 else:
-                    aside = Rejection(
-                        arrivals[row], *op, *chunk.partition, offsets[row], values[row]
-                    )
+                    start = (values[row] or b"")[:MAX_REJECTED_BYTES]
+                    aside = Rejection(arrivals[row], *op, *chunk.partition, offsets[row], start)
                 dropped[row] = False
                 self._asides[chunk.partition].append((offsets[row], aside))
         self.skipped += int(dropped.sum())

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from freshrec.events.decoding import Decoder
-from freshrec.log import Feed, Log, Position, covers
+from freshrec.log import Feed, Log, Position, covers, encode_position
 from freshrec.metrics.worker import Health, Status, WorkerMetrics
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
@@ -67,6 +67,7 @@ class Loop:
         self._store_outage = ""
         if state.version:  # as after a rebuild
             self._saver.save_soon()
+        self._report()
 
     def step(self) -> list[Order]:
         """Go round once. Returns new orders to rebuild, after which this loop must be closed."""
@@ -97,8 +98,8 @@ class Loop:
     def close(self, *, save: bool) -> None:
         with closing(self._intake.feed):
             self.publisher.follow(None)
-            self._retrainer.close()
             self._saver.close(save=save and not self._group.disagreement)
+            self._retrainer.close()
             self._scores.update()
             self._metrics.health = replace(self._health(), status="starting")
 
@@ -159,10 +160,8 @@ class Loop:
     def _publish(self) -> None:
         position = self._intake.position
         self._group.take_part(position, caught_up=covers(position, self._first_ends))
-        if not self._group.membership:
-            self._ownership.end_term()
         try:
-            guard = self._group.membership and self._ownership.guard(self._group.membership)
+            guard = self._ownership.guard(self._group.membership)
         finally:
             self.publisher.follow(self._ownership.term)
         if not guard or (self._behind and self._while_behind.left() <= 0):
@@ -183,7 +182,8 @@ class Loop:
         self._metrics.count("dropped_events", "skipped", skipped)
         before, health = self._metrics.health, self._health()
         self._metrics.health = health
-        self.published = self.publisher.position()
+        writing = self.publisher.writing
+        self.published = writing.position() if writing else self._intake.position
         if health.status != before.status:
             trouble = health.status in ("behind", "log_outage", "store_outage", "disagreeing")
             logger.log(
@@ -227,7 +227,9 @@ class Loop:
             status=status,
             problems=list(filter(None, problems)),
             started_at=self._group.started_at,
-            partitions=sorted(term.owned) if term and self._ownership.leased else [],
+            partitions=sorted(term.owned)
+            if term and self._group.membership and self._ownership.leased
+            else [],
             events=engine.counts["events"],
             events_per_second=scores.events_per_second(),
             rejections=dict(engine.rejections),
@@ -258,4 +260,5 @@ class Loop:
             ],
             memory_bytes=self._metrics.memory_bytes(),
             sources=self._group.sources,
+            origin=encode_position(state.origin),
         )

@@ -46,6 +46,7 @@ class Ownership:
         self.term: Term | None = None  # set once the worker has caught up for it
         self.leased = False
         self._began = 0.0
+        self._membership: Membership | None = None
         self._store, self._intake, self._clock = store, intake, clock
         self._coming: tuple[Term, Position] | None = None
 
@@ -55,8 +56,13 @@ class Ownership:
         empty = self.term is not None and not self.term.owned
         return not self.leased or (empty and self._clock.now() < self._began + _HANDOVER_SECONDS)
 
-    def guard(self, membership: Membership) -> Guard | None:
+    def guard(self, membership: Membership | None) -> Guard | None:
         """The conditions for writing in `term` now, or None. May raise `StoreOutage`."""
+        if membership is not self._membership:  # each numbers its epochs anew
+            self._membership, self.leased = membership, False
+            self.end_term()
+        if membership is None:
+            return None
         share = membership.share()
         self.leased = self._clock.now() < share.lease_until
         term = self.term or (self._coming and self._coming[0])

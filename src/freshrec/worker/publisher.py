@@ -2,7 +2,6 @@
 
 from freshrec.engine.changes import Changes
 from freshrec.engine.publishing import Publication
-from freshrec.log import Position
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.store import Guard, Lineage, Store
 from freshrec.worker.clock import Clock
@@ -60,6 +59,3 @@ class Publisher:
     def flush(self, guard: Guard, *, quiet: bool) -> bool:
         """Write for a moment, and say whether more is waiting. A store's error loses no mark."""
         return bool(self.writing and self.writing.flush(guard, quiet=quiet))
-
-    def position(self) -> Position:
-        return self.writing.position() if self.writing else {}

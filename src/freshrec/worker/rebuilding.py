@@ -53,7 +53,7 @@ def rebuild(log: Log, start: float, end: float | None = None, *, undo: bool = Fa
 
 
 def outcome(order: Order, store: Store) -> Literal["waiting", "replaying", "done", "refused"]:
-    """How far the live workers have come. If one refuses, its `problems` say why."""
+    """How far the live workers have come. If one refuses, its log says why."""
     now = time.time()
     workers = [each.health for each in store.heartbeats() if each.is_live(now)]
     met = [each for worker in workers for each in worker["rebuilds"] if each["id"] == order.id]

@@ -16,6 +16,7 @@ from freshrec.worker.state import Erasure, State
 _REST_RATIO = 4  # a snapshot that took a minute is followed by no other for four
 _RETRY_SECONDS = 30.0
 _TURN_SECONDS = 1.0
+_STUCK_SECONDS = 1800.0
 _MOST_MARGIN_SECONDS = 3600.0
 _ERASURE_GROUPS = 16  # how many groups of erasures one `erasure_period` holds
 
@@ -146,6 +147,9 @@ class Saver:
     def _finish(self, writing: _Writing, *, wait: bool) -> None:
         self._writing = None
         if not writing.write.finish(wait=wait):
+            if self._clock.now() > writing.began + _STUCK_SECONDS:
+                writing.write.cancel()
+                raise OSError(f"the write did not end within {_STUCK_SECONDS:g} s")
             self._writing = writing
             return
         now = self._clock.now()
@@ -195,8 +199,8 @@ class Saver:
 
     def _purge(self) -> None:
         erasures = self._state.records.erasures
-        for erasure in reversed(self._owed()):
-            if self._folder.purge(erasure.position, erasure.time):
+        for erasure in reversed(self._reachable()):
+            if self._folder.purge(erasure, set(self._state.records.order_ids)):
                 self._trim()
                 # The last one stays, since a restored backup can bring its files back.
                 del erasures[: erasures.index(erasure)]
@@ -206,7 +210,8 @@ class Saver:
     def _trim(self) -> None:
         """Drop from the embedded log what no snapshot needs."""
         if self._embedded and len(found := self._folder.snapshots()) > 1:
-            oldest = min((saved.label.position for saved in found), key=lambda at: sum(at.values()))
+            needed = [self._state.position, *(saved.label.position for saved in found)]
+            oldest = min(needed, key=lambda position: sum(position.values()))
             if oldest != self._trimmed:
                 self._embedded.trim(oldest)
                 self._trimmed = oldest

@@ -4,11 +4,11 @@ import math
 from collections import deque
 
 from freshrec.engine.core import Engine
+from freshrec.engine.judging import Judge, Scoreboard
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.worker.clock import Allowance, Clock
 
 _JUDGING_SHARE = 0.03  # of the time
-_JUDGING_SECONDS = 60e-6, 15e-9  # the cost of one event: this much, and this much an item
 _RECENT_RATINGS = 10_000
 _RECENT_JUDGED = 2000
 _RATE_SECONDS = 5.0
@@ -17,13 +17,29 @@ _LATENCY_SECONDS = 60.0
 _Counter = tuple[str, str]
 
 
+class _TimedScoreboard(Scoreboard):
+    """Pays for each judged event from an allowance, since the engine reads no clock."""
+
+    def __init__(self, clock: Clock) -> None:
+        super().__init__()
+        self.allowance = Allowance(clock, _JUDGING_SHARE, burst=0.03)
+        self.seconds_each = 1e-3
+        self._clock = clock
+
+    def record(self, judge: Judge, user_id: str, item_id: str) -> None:
+        began = self._clock.now()
+        super().record(judge, user_id, item_id)
+        seconds = self._clock.now() - began
+        self.allowance.spend(seconds)
+        self.seconds_each += (min(seconds, 4 * self.seconds_each) - self.seconds_each) / 8
+
+
 class Scorekeeper:
     def __init__(
         self, engine: Engine, judge_every: int | None, clock: Clock, metrics: WorkerMetrics
     ) -> None:
         self._engine, self._fixed, self._clock, self._metrics = engine, judge_every, clock, metrics
-        self._allowance = Allowance(clock, _JUDGING_SHARE, burst=0.03)
-        self._paid_for = 0
+        self._board = engine.scoreboard = _TimedScoreboard(clock)
         self._totals = self._engine_totals()
         self._recent: dict[_Counter, float] = dict.fromkeys(self._totals, 0.0)
         self._events = deque([(clock.now(), self._totals["events", ""])])
@@ -33,10 +49,7 @@ class Scorekeeper:
         """How sparsely to judge the next batch: each event when idle, few when catching up."""
         if self._fixed is not None:
             return self._fixed
-        cost = _JUDGING_SECONDS[0] + _JUDGING_SECONDS[1] * len(self._engine.catalogue)
-        judged = self._engine.scoreboard.judged
-        self._allowance.spend((judged - self._paid_for) * cost)
-        self._paid_for, left = judged, self._allowance.left()
+        left, cost = self._board.allowance.left(), self._board.seconds_each
         return min(math.ceil(events * cost / left), 2**30) if left > 0 else 0
 
     def update(self) -> None:

@@ -11,7 +11,7 @@ from freshrec.engine.core import Engine
 from freshrec.events import fields
 from freshrec.events.decoding import field_names, parse
 from freshrec.store import Rejection
-from freshrec.store.formats import MAX_REJECTED_BYTES, MAX_REJECTIONS, mentions
+from freshrec.store.formats import MAX_REJECTIONS, mentions
 
 _TOKEN = re.compile(rb'"(?:[^"\\]|\\.)*"|[\w.@+-]+')
 
@@ -42,7 +42,7 @@ def _is_of_erased_user(rejection: Rejection, engine: Engine) -> bool:
             user_id = fields.text_id(named.get("user"), "user")
             if engine.is_erased(user_id, fields.unix_seconds(named.get("ts"))):
                 return True
-    for token in set(_TOKEN.findall((rejection.message or b"")[:MAX_REJECTED_BYTES])):
+    for token in set(_TOKEN.findall(rejection.message or b"")):
         with suppress(orjson.JSONDecodeError):
             text = orjson.loads(token) if token.startswith(b'"') else token.decode()
             if engine.is_erased(text, rejection.time):
