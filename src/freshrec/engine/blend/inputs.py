@@ -24,8 +24,8 @@ SUMS = WIDTH
     TOGETHER_WITH_LAST,
     TOGETHER_WITH_VISIT,
     NEAR_LIKED,
-    NEAR_DISLIKED,
     SOURCES,  # how many of the trail's items have it as a partner
+    NEAR_DISLIKED,
     PEERS_NEXT,  # what user neighbours took straight after the item that they share
     PEERS_LATER,
     PEERS_AROUND,
@@ -36,18 +36,15 @@ SHARED = Shape(inputs=WIDTH, contexts=1)
 PERSONAL = Shape(inputs=OWN_LIKING + 1, contexts=7)
 
 _COLUMNS = {
-    "came_next": range(SUMS, SUMS + SOON_FROM_ALL + 1),
-    "item_neighbours": [
-        SUMS + c for c in (TOGETHER_WITH_LAST, TOGETHER_WITH_VISIT, NEAR_LIKED, SOURCES)
-    ],
-    "dislikes": [SUMS + NEAR_DISLIKED],
-    "user_neighbours": range(SUMS + PEERS_NEXT, SUMS + PEERS_AROUND + 1),
-    "factors": [TASTE],
-    "tags": [TAG_TASTE, TAGS_OF_LAST],
+    "trending": range(SUMS),
+    "came_next": range(SUMS, SUMS + TOGETHER_WITH_LAST),
+    "item_neighbours": range(SUMS + TOGETHER_WITH_LAST, SUMS + NEAR_DISLIKED),
+    "dislikes": range(SUMS + NEAR_DISLIKED, SUMS + PEERS_NEXT),
+    "user_neighbours": range(SUMS + PEERS_NEXT, TASTE),
+    "factors": range(TASTE, TAG_TASTE),
+    "tags": range(TAG_TASTE, SEEN),
 }
-SIGNAL_OF = np.full(PERSONAL.inputs, -1, np.int64)
-for _index, _signal in enumerate(SIGNALS):
-    SIGNAL_OF[list(_COLUMNS[_signal])] = _index
+SIGNAL_COLUMNS = np.array([(_COLUMNS[signal].start, _COLUMNS[signal].stop) for signal in SIGNALS])
 
 # Before any training, more of everything is better, but for dislikes and what the user has seen.
 SHARED_START = np.zeros(SHARED.inputs, np.float32)
@@ -63,5 +60,5 @@ def mask(without: Collection[str]) -> Floats:
     """One row with 0 for the inputs of these signals, and 1 for the others."""
     kept = np.ones((1, INPUT_COLUMNS), np.float32)
     for signal in without:
-        kept[0, list(range(SUMS) if signal == "trending" else _COLUMNS[signal])] = 0
+        kept[0, _COLUMNS[signal]] = 0
     return kept

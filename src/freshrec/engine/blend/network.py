@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Flags, Floats, Longs
+from freshrec.arrays import Floats, Longs
 from freshrec.engine import tables
 from freshrec.engine.compiling import inlined, inner, kernel
 from freshrec.engine.vectors import WIDTH, Lanes, larger, load16, sqrt, store, total, where_positive
@@ -115,13 +115,23 @@ def _through_units(prepared: Floats, mode: int, units: tuple[Lanes, Lanes]) -> t
 
 
 @inlined
-def slope(
-    weights: Floats, prepared: Floats, mode: int, units: tuple[Lanes, Lanes], column: int
+def pull(
+    weights: Floats,
+    prepared: Floats,
+    mode: int,
+    units: tuple[Lanes, Lanes],
+    inputs: Floats,
+    row: int,
+    first: int,
+    stop: int,
 ) -> np.float32:
-    """The score's slope along one input."""
+    """Σ over the inputs from `first` to `stop` of the input times the score's slope along it."""
     low, high = _through_units(prepared, mode, units)
-    lanes = low * load16(weights, 2 * column, 0) + high * load16(weights, 2 * column + 1, 0)
-    direct = prepared[2 * _HIDDEN_ROWS + mode * _HEAD_ROWS + column // WIDTH, column % WIDTH]
+    lanes, direct, head = low * 0, np.float32(0), 2 * _HIDDEN_ROWS + mode * _HEAD_ROWS
+    for column in range(first, stop):
+        slopes = low * load16(weights, 2 * column, 0) + high * load16(weights, 2 * column + 1, 0)
+        lanes += slopes * inputs[row, column]
+        direct += prepared[head + column // WIDTH, column % WIDTH] * inputs[row, column]
     return np.float32(total(lanes) + direct)
 
 
@@ -184,10 +194,10 @@ def descend(
         store(network.average, row, 0, average + (weight - average) * catch_up)
 
 
-def rise(weights: Floats, shape: Shape, mode: int, raised: Flags) -> float:
-    """The score with the `raised` inputs at 1, less the score with all at 0, in a plain context."""
+def rise(weights: Floats, shape: Shape, mode: int, first: int, stop: int) -> float:
+    """The score with these inputs at 1, less the score with all at 0, in a plain context."""
     inputs, context = np.zeros((2, INPUT_COLUMNS), np.float32), np.zeros(shape.contexts, np.float32)
-    inputs[1, : shape.inputs], context[0] = raised, 1
+    inputs[1, first:stop] = context[0] = 1
     return _rise(
         weights, shape, mode, context, inputs, np.empty((PREPARED_ROWS, WIDTH), np.float32)
     )

@@ -5,13 +5,13 @@ import numpy as np
 from freshrec.arrays import Floats, Records, Rows
 from freshrec.engine import listings, partners, selection
 from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
-from freshrec.engine.blend import inputs as columns
-from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_OF
+from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_COLUMNS
 from freshrec.engine.blend.state import CANDIDATES, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, inlined, inner, kernel
-from freshrec.engine.machine import mix
+from freshrec.engine.machine import float_bits, mix
 from freshrec.engine.model import Model, Scratch
+from freshrec.engine.vectors import first_equal, load8
 from freshrec.ranking import scoring as ranking
 from freshrec.ranking.records import ACTIVE, AWAY, NO_SOURCE, SCORE_STEP, SIGNALS
 
@@ -47,38 +47,41 @@ def explain(
     A signal's share is its inputs times the score's slope along them, where that pulls the way
     that the personal part went.
     """
-    weights, table = model.blend.personal.average, model.partners.item_buckets
-    pulls = bench.scores[0]
+    weights, pulls, inputs = model.blend.personal.average, bench.scores[0], bench.inputs
     for row in range(len(kept)):
-        item = kept[row]["item"]
-        units = network.hidden(weights, PERSONAL, bench.personal, bench.inputs, row)
+        units = network.hidden(weights, PERSONAL, bench.personal, inputs, row)
         sign = np.float32(1 if kept[row]["scores"][mode] >= 0 else -1)
-        for signal in range(_SIGNALS):
-            pulls[signal] = 0
-        for column in range(columns.SUMS, PERSONAL.inputs):
-            if bench.inputs[row, column] and SIGNAL_OF[column] >= 0:
-                slope = network.slope(weights, bench.personal, mode, units, column)
-                pulls[SIGNAL_OF[column]] += sign * slope * bench.inputs[row, column]
         strongest = np.float32(1e-9)
         for signal in range(_SIGNALS):
+            first, stop = SIGNAL_COLUMNS[signal, 0], SIGNAL_COLUMNS[signal, 1]
+            pull = network.pull(
+                weights, bench.personal, mode, units, inputs, row, first, stop
+            )
+            pulls[signal] = max(sign * pull, np.float32(0))
             strongest = max(strongest, pulls[signal])
-        why = 0
+        why, scale = 0, np.float32(15) / strongest
         for signal in range(_SIGNALS):
-            why |= int(max(pulls[signal], 0) / strongest * 15 + 0.5) << 4 * signal
-        sources = 0
-        for step in range(NO_SOURCE):
-            source = trail.item_at(trails, walker, step)
-            if source < 0:
-                break
-            place = partners.place_of(model.partners, source, item)
-            if place >= 0 and trails.user_steps[walker, trail.LIKING + step] > -0.5:
-                tie = table[source, place + partners.SOON] + table[source, place + partners.NEXT]
-                tie /= (model.partners.item_users[source] + 2) * (step + 2)
-                sources = selection.offer(bench.best, sources, 2, step, tie)
-        for rank in range(2):
-            step = bench.best[rank]["row"] if rank < sources else NO_SOURCE
-            why |= step << 4 * (_SIGNALS + rank)
-        kept[row]["why"] = why
+            why |= int(pulls[signal] * scale + np.float32(0.5)) << 4 * signal
+        first, second = _sources(model.partners, trails, walker, kept[row]["item"])
+        kept[row]["why"] = why | (first | second << 4) << 4 * _SIGNALS
+
+
+@inlined
+def _sources(pairs: partners.Partners, trails: Trails, walker: int, item: int) -> tuple[int, int]:
+    """The two steps of the trail that are tied most closely to `item`, or NO_SOURCE."""
+    bucket, best, second = partners.bucket_of(pairs, item), NO_SOURCE, NO_SOURCE
+    for step in range(NO_SOURCE):
+        source = trail.item_at(trails, walker, step)
+        if source < 0:
+            break
+        way = first_equal(load8(pairs.item_buckets, source, bucket), item + 1)
+        tie = pairs.item_buckets[source, bucket + partners.SOON + way % partners.WAYS]
+        tie /= np.float32((pairs.item_users[source] + 2) * (step + 2))
+        liked = trails.user_steps[walker, trail.LIKING + step] > -0.5
+        # A positive float's bits sort as it does, and the lowest four can carry the step.
+        key = (int(float_bits(tie)) & ~15 | step) * ((way < partners.WAYS) & liked)
+        best, second = max(best, key), max(second, min(best, key))
+    return best & 15, second & 15
 
 
 @inner

@@ -1,24 +1,25 @@
 """A summary of what the blend has learned, for people to watch."""
 
-import numpy as np
-
-from freshrec.engine.blend import inputs, network, pulse
+from freshrec.engine.blend import network
+from freshrec.engine.blend.inputs import PERSONAL, SHARED, SIGNAL_COLUMNS
 from freshrec.engine.blend.state import Blend
 from freshrec.ranking.records import ACTIVE, AWAY, SIGNALS
 
+# Columns of `pulse.features`.
+_COUNTS = {"trending_minutes": (0, 2), "trending": (2, 6), "popular": (6, 8)}
+
 
 def by_signal(blend: Blend) -> dict[str, dict[str, float]]:
-    """By mode, how far the score rises when each of a signal's inputs goes from 0 to 1."""
-    counts = np.arange(inputs.SHARED.inputs) < pulse.COUNTS
-    weights = {}
-    for name, mode in (("active", ACTIVE), ("away", AWAY)):
-        weights[name] = {
-            "trending": network.rise(blend.shared.average, inputs.SHARED, mode, counts),
-            **{
-                signal: network.rise(
-                    blend.personal.average, inputs.PERSONAL, mode, np.equal(inputs.SIGNAL_OF, index)
-                )
-                for index, signal in enumerate(SIGNALS)
-            },
+    """By mode, how far a candidate's score rises when a signal's inputs go from 0 to 1.
+
+    For an item's counts, that is sixteen times the events.
+    """
+    spans = _COUNTS | dict(zip(SIGNALS, SIGNAL_COLUMNS.tolist(), strict=True))
+    return {
+        name: {
+            signal: network.rise(blend.personal.average, PERSONAL, mode, first, stop)
+            + network.rise(blend.shared.average, SHARED, mode, first, stop)
+            for signal, (first, stop) in spans.items()
         }
-    return weights
+        for name, mode in (("active", ACTIVE), ("away", AWAY))
+    }
