@@ -118,7 +118,7 @@ class Watch:
         self._gone: set[str] = set()
 
     def run(self) -> None:
-        while not self.stopping.wait(0.05):
+        while not self.stopping.wait(0.1):
             with self.lock, suppress(redis.RedisError):
                 users, together = list(self.users), self._client.pipeline()
                 for user in map(str.encode, users):

@@ -112,3 +112,14 @@ def test_shuffled_events_give_the_popularity_of_the_sorted_run(make_site):
         site.start()
         site.settle()
     assert shuffled.get("popularity") == pytest.approx(ordered.get("popularity"), rel=1e-4)
+
+
+def test_small_fetches_do_not_pile_up_behind_a_backlog(make_site):
+    site = make_site(partitions=6)
+    site.broker.chunk = 8
+    spread(site, range(1000, 13_000), lambda n: n % 6)
+    intake = Intake(site.broker.read({}), Decoder(EventSettings()), {}, [], Clock(site.time.now))
+    while intake.lag:
+        intake.next(0)
+        slowest = min(intake.feed.position.values())
+        assert min(intake.position.values()) >= slowest - 40

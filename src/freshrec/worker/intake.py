@@ -18,6 +18,7 @@ from freshrec.worker.rebuilding import Order, left_out
 from freshrec.worker.sources import SourceMapping
 
 _PATIENCE_SECONDS = 2.0  # for a partition that has a backlog and yet delivers nothing
+_JUST_ARRIVED = 100
 _PROBE_SECONDS = 2.0
 _MAX_SAMPLES = 3600
 
@@ -60,6 +61,7 @@ class Intake:
 
     def next(self, timeout: float) -> Arrived | None:
         """Wait up to `timeout` for the position to move."""
+        known_ends = self.feed.ends
         chunks = self.feed.poll(0 if self._buffered else timeout)
         for chunk in chunks:
             self._starved_since.pop(chunk.partition, None)
@@ -69,7 +71,7 @@ class Intake:
         elif not self._buffered and self._clock.now() > self._heard_at + _PROBE_SECONDS:
             self.fetch_ends()  # an outage is as silent as an idle topic
         fetched = self.feed.position
-        events = self._merger.release(self._backlogged(fetched))
+        events = self._merger.release(self._backlogged(fetched, known_ends))
         self._last_arrival = max(self._last_arrival, events.last_arrival if events else 0)
         self._buffered = bool(events and self._merger.first_offsets())
         self._pause(self._merger.full())
@@ -107,10 +109,17 @@ class Intake:
         position = self.position
         return sum(max(end - position.get(each, 0), 0) for each, end in self.feed.ends.items())
 
-    def _backlogged(self, fetched: Position) -> set[Partition]:
-        """The partitions with more to fetch, without those that were waited for in vain."""
+    def _backlogged(self, fetched: Position, known_ends: Position) -> set[Partition]:
+        """The partitions with more to fetch, without those that were waited for in vain.
+
+        A few messages that came in during the poll are no backlog, as a live topic always has some.
+        """
         now = self._clock.now()
-        backlogged = {each for each, end in self.feed.ends.items() if end > fetched.get(each, 0)}
+        backlogged = {
+            each
+            for each, end in self.feed.ends.items()
+            if max(known_ends.get(each, 0), end - _JUST_ARRIVED) > fetched.get(each, 0)
+        }
         since = {
             each: self._starved_since.get(each, now) for each in self._merger.starved(backlogged)
         }

@@ -25,7 +25,7 @@ from freshrec.worker.scorekeeping import Scorekeeper
 from freshrec.worker.state import State
 
 _IDLE_SECONDS = 0.05  # the longest wait for an event
-_GATHER_SECONDS = 0.004  # between small batches, whose fixed cost would fill a core
+_GATHER_SECONDS = 0.008  # between small batches, whose fixed cost would fill a core
 _QUIET_SECONDS = 0.25
 _BEHIND_MESSAGES = 2000
 _BEHIND_SHARE = 0.05  # of the time, for lists while behind

@@ -23,6 +23,7 @@ from freshrec.log import Partition, Position
 
 _WINDOW = 16  # a power of two
 _HELD_BACK = 2 * _WINDOW  # rows that wait for their successors, so that a step among them is seen
+_HEAD_ROWS = 1024  # small pieces are joined, or each would take a turn of the loop
 _ROWS_BETWEEN_STEPS = 1024  # or a log in falling order would go one event at a time
 _BUFFERED_ROWS = 300_000
 _LEAST_ROWS_A_LANE = 1000
@@ -63,7 +64,7 @@ class _Lane:
             self.step = self.step if self.step < len(self.keys) else None
 
     def refill(self) -> None:
-        while self.queued and self.step is None and len(self.keys) <= _HELD_BACK:
+        while self.queued and self.step is None and len(self.keys) < _HEAD_ROWS:
             self.extend()
 
     def extend(self) -> None:
