@@ -12,7 +12,10 @@ from deploy.local.programs import program
 
 
 class Prometheus(Process):
-    """Scrapes `targets` (job name: host:port addresses) every `interval` seconds, at `url`."""
+    """Scrapes `targets` (job name: host:port addresses) every `interval` seconds, at `url`.
+
+    `key` is sent to every target as a bearer token.
+    """
 
     def __init__(
         self,
@@ -21,6 +24,7 @@ class Prometheus(Process):
         *,
         rules: Sequence[Path] = (),
         interval: int = 1,
+        key: str | None = None,
     ) -> None:
         port = free_port()
         options = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
@@ -32,6 +36,7 @@ class Prometheus(Process):
             "rule_files": [str(file.resolve()) for file in rules],
             "scrape_configs": [
                 {"job_name": job, "static_configs": [{"targets": list(addresses)}]}
+                | ({"authorization": {"credentials": key}} if key else {})
                 for job, addresses in targets.items()
             ],
         }

@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: freshrec
+    type: file
+    options: {path: /etc/grafana/boards}
