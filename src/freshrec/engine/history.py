@@ -17,11 +17,12 @@ from freshrec.engine.machine import below, mix, prefetch
 
 CHUNK = 8
 
-# `code` is item << 4 | flags, and 0 in a place that holds no entry.
+# `code` is item << 7 | repeats << 4 | flags, and 0 in a place that holds no entry.
 PRESENT = 1  # the user has the item; an unrated pair keeps its entry without this flag
 RATED = 2  # `value` is a rating, not a weight
 COUNTED = 4  # the pair has entered the neighbour counters
 TAKEN = 8  # set in every entry
+_REPEAT, _REPEATS = 16, 7 * 16  # positive events after the first, up to seven
 
 ENTRY = np.dtype(
     [
@@ -89,7 +90,12 @@ def first_time(entry: Any) -> float:
 
 @inlined
 def item_of(entry: Any) -> int:
-    return int(entry["code"] >> 4)
+    return int(entry["code"] >> 7)
+
+
+@inlined
+def repeats(entry: Any) -> int:
+    return int(entry["code"] & _REPEATS) // _REPEAT
 
 
 @inlined
@@ -197,7 +203,7 @@ def place_for(history: History, user: int, item: int) -> int:
     head["length"] += 1
     history.totals[_ENTRIES] += 1
     place = newest(history, user)
-    history.entries[place]["code"] = item << 4 | TAKEN
+    history.entries[place]["code"] = item << 7 | TAKEN
     history.entries[place]["time"] = -np.inf
     history.slots[slot] = spare | (place + 1)
     return place
@@ -217,6 +223,8 @@ def record(entry: Any, rating: float, weight: float, time: float) -> bool:
         entry["code"] |= PRESENT
         entry["value"] = weight
         entry["time"] = time
+    elif weight > 0 and not has(entry, _REPEATS):
+        entry["code"] += _REPEAT
     if not np.isnan(rating):
         if has(entry, RATED) and not newer:
             return False
@@ -238,7 +246,7 @@ def record(entry: Any, rating: float, weight: float, time: float) -> bool:
 @inlined
 def clear(entry: Any, time: float) -> None:
     """Take the item from its user. Events from before `time` will not bring it back."""
-    entry["code"] &= ~(PRESENT | RATED | COUNTED)
+    entry["code"] &= ~(PRESENT | RATED | COUNTED | _REPEATS)
     entry["value"] = entry["lead"] = 0
     entry["time"] = time
 

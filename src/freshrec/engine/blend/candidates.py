@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from freshrec.arrays import Floats
-from freshrec.engine import factors, listings
+from freshrec.engine import factors, listings, selection
+from freshrec.engine import history as histories
 from freshrec.engine.blend import gathering, pulse, trail
 from freshrec.engine.blend import inputs as columns
 from freshrec.engine.blend.state import (
@@ -22,6 +23,7 @@ from freshrec.engine.machine import count_bits, lowest_bit, prefetch, rough_log2
 from freshrec.engine.model import Model, Scratch
 from freshrec.engine.vectors import WIDTH, first_equal, load16, log2, store, total
 
+_HABIT_ENTRIES = 128
 _GAINS, _PROMISE = range(2)
 _TABLE = np.zeros((2, WIDTH), np.float32)
 # A sum becomes the input log(1 + gain × sum).
@@ -109,6 +111,22 @@ def _describe_walker(
     context[6] = 1.0 if gap == 0 else 0.0
 
 
+@inlined
+def _habits(model: Model, bench: Bench, user: int, limit: int) -> int:
+    """Rank into `bench.best` the items that the user is likeliest to return to."""
+    place, length = histories.newest(model.history, user) if user >= 0 and limit else -1, 0
+    for _ in range(_HABIT_ENTRIES):
+        if place < 0:
+            break
+        entry = model.history.entries[place]
+        if histories.has(entry, histories.COUNTED):
+            days = np.float32(model.clock[0]["now"] - entry["time"]) / 86_400
+            habit = (0.5 + histories.repeats(entry)) / rough_log2(np.float32(2 + days))
+            length = selection.offer(bench.best, length, limit, histories.item_of(entry), habit)
+        place = histories.before(model.history, place)
+    return length
+
+
 @inner
 def collect(
     model: Model, scratch: Scratch, trails: Trails, walker: int, user: int, most_seen: int
@@ -128,12 +146,12 @@ def collect(
 
     bench.stamps[LISTED_MARK] += 1
     rows = seen_rows = 0
-    own, leaders = most_seen // 2, model.blend.leader_count[0]
-    # Three sources in turn: the trail's own items, what was gathered, and the leaders.
+    own, leaders = _habits(model, bench, user, most_seen // 3), model.blend.leader_count[0]
+    # Three sources in turn: the user's habits, what was gathered, and the leaders.
     index, wanted = -own, GATHERED
     while index < found + leaders:
         if index < 0:
-            item = trail.item_at(trails, walker, index + own)
+            item = bench.best[index + own]["row"]
         elif index < found:
             item = sieve.found[sieve.order[1, index]]
         else:
@@ -168,9 +186,16 @@ def collect(
         bench.inputs[row, columns.TAGS_OF_LAST] = listings.overlap(tags, last_tags)
         step = first_equal(load16(trails.user_steps, walker, trail.ITEM), item + 1)
         in_trail = step < trail.LENGTH
-        bench.inputs[row, columns.OWN_RECENCY] = 2 / (1 + step) ** 0.5 if in_trail else 0
+        bench.inputs[row, columns.OWN_STEP] = 2 / (1 + step) ** 0.5 if in_trail else 0
         liking = trails.user_steps[walker, trail.LIKING + step] if in_trail else np.float32(0)
         bench.inputs[row, columns.OWN_LIKING] = liking
+        repeats = freshness = 0.0
+        if bench.inputs[row, columns.SEEN] and user >= 0:
+            entry = history.entries[histories.find(history, user, item)]
+            repeats = float(rough_log2(np.float32(1 + histories.repeats(entry))))
+            freshness = 2 - float(rough_log2(np.float32(1 + (now - entry["time"]) / 600))) / 6
+        bench.inputs[row, columns.OWN_REPEATS] = repeats
+        bench.inputs[row, columns.OWN_FRESHNESS] = freshness
     for row in range(rows if bench.masked else 0):
         for column in (columns.SUMS, columns.SUMS + WIDTH):
             store(

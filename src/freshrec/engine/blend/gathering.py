@@ -79,6 +79,12 @@ def _add(sieve: Sieve, found: int, item: int, lanes: Lanes) -> int:
     return int(found)
 
 
+@inlined
+def _trust(liking: np.float32) -> np.float32:
+    """How far an item speaks for those near it: fully unless it was plainly disliked."""
+    return np.float32(min(max(2 * float(liking) + 4, 0.0), 1.0))
+
+
 @inner
 def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve) -> int:
     """Add the partners of each item in the trail. Returns how many items that finds."""
@@ -102,13 +108,15 @@ def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve)
             + load16(_SOON_VISIT, step, 0) * in_visit
             + load16(_UNIT, columns.SOON_FROM_ALL, 0) * math.sqrt(all_soon)
             + load16(_UNIT, columns.NEAR_LIKED, 0) * max(liking, 0)
-            + load16(_UNIT, columns.NEAR_DISLIKED, 0) * max(-liking, 0)
         ) / all_soon
         by_together = (
             load16(_TOGETHER_LAST, step, 0)
             + load16(_UNIT, columns.TOGETHER_WITH_VISIT, 0) * in_visit
         ) / (partners.item_users[source] + 2)
-        once = load16(_UNIT, columns.SOURCES, 0)
+        trust, against = _trust(liking), max(-liking, 0) / all_soon
+        once, by_next = load16(_UNIT, columns.SOURCES, 0) * trust, by_next * trust
+        by_soon = by_soon * trust + load16(_UNIT, columns.NEAR_DISLIKED, 0) * against
+        by_together *= trust
         # The older the step, the heavier a partner must be to matter. Marking them all first
         # leaves one branch to mispredict for each 64 places.
         floor = (all_soon - 4) * min(step, 4) * 0.0015
@@ -148,7 +156,8 @@ def from_peers(
         if source < 0:
             break
         weight = _PEER_WEIGHTS[step] / rough_log2(np.float32(audience.item_joins[source] + 4))
-        for seat in range(audiences.size(audience, source)):
+        weight *= _trust(trails.user_steps[walker, trail.LIKING + step])
+        for seat in range(audiences.size(audience, source) if weight else 0):
             member = audience.item_members[source, seat]
             if member["user"] and member["user"] != user + 1:
                 selection.add(tally, member["user"], weight, member["place"])

@@ -30,10 +30,11 @@ SUMS = WIDTH
     PEERS_LATER,
     PEERS_AROUND,
 ) = range(WIDTH)
-TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN, OWN_RECENCY, OWN_LIKING = range(2 * WIDTH, 2 * WIDTH + 6)
+TASTE, TAG_TASTE, TAGS_OF_LAST, SEEN = range(2 * WIDTH, 2 * WIDTH + 4)
+OWN_STEP, OWN_LIKING, OWN_REPEATS, OWN_FRESHNESS = range(SEEN + 1, SEEN + 5)
 
 SHARED = Shape(inputs=WIDTH, contexts=1)
-PERSONAL = Shape(inputs=OWN_LIKING + 1, contexts=7)
+PERSONAL = Shape(inputs=OWN_FRESHNESS + 1, contexts=7)
 
 _COLUMNS = {
     "trending": range(SUMS),
