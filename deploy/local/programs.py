@@ -14,7 +14,7 @@ _PACKAGES = {
     "mvn": ("maven", "maven", "maven"),
     "redis-server": ("redis-server", "redis-server", "redis"),
     "prometheus": ("prometheus", "prometheus", "prometheus"),
-    "promtool": ("prometheus", "prometheus", "prometheus"),
+    "promtool": ("prometheus", None, "prometheus"),  # conda-forge packages the server alone
     "openssl": ("openssl", "openssl", "openssl"),
     "kcat": ("kcat", None, "kcat"),
     "chromium": ("chromium", None, "chromium"),
