@@ -1,36 +1,33 @@
-"""The reader beside a bare handler on the same server that does one Redis GET.
+"""The reader beside a bare handler on the same server that does one Redis GET."""
 
-    python -m benchmarks.reader [--seconds 5] [--users 100000] [--items 20000] [--only TEXT]
-
-Each server is one process held to one core; wrk and Redis get the others. wrk asks for users and
-items at random, and the reader caches no answer. Needs Linux, wrk and redis-server.
-"""
-
-import argparse
 import os
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
-import redis.asyncio
-from granian import Granian
 
+from benchmarks import table
+from benchmarks.setting import MEASURED_CORE, OTHER_CORES, Bench, Size, on
 from deploy.local import Process, Redis, free_port, program
-from freshrec.reader import serving
-from freshrec.settings.events import EventSettings
-from freshrec.settings.kafka import KafkaSettings
-from freshrec.settings.reader import ReaderSettings
+from freshrec import store as stores
+from freshrec import synthetic
+from freshrec.engine.core import Engine
+from freshrec.engine.publishing import Publication
+from freshrec.events.decoding import Decoder
+from freshrec.log import encode_position
+from freshrec.settings.model import ModelSettings
 from freshrec.settings.redis import RedisSettings
 
 CONNECTIONS = 64
 TAGS = 20
 BARE, LIST, SHORT = "bare handler", "recommendations", "a user with 20 items"
+EMBEDDED = "one event, to the embedded log"
 _RECOMMEND = "/v1/recommendations?user=u$u"
 _TEN_ITEMS = ",".join(['"i$i"'] * 10)
 
@@ -56,9 +53,10 @@ CASES = [
     ("rank of 10 items", LIST, "/v1/rank", f'{{"user":"u$u","items":[{_TEN_ITEMS}]}}'),
     ("export", LIST, "/v1/export?user=u$u", ""),
     *((path, LIST, path, "") for path in ("/v1/status", "/v1/rejections", "/healthz", "/readyz")),
-    ("/metrics", LIST, "/metrics", ""),
+    *((path, LIST, path, "") for path in ("/metrics", "/openapi.json", "/")),
 ]
-EVENTS = ("one event, embedded log", LIST, "/v1/events", '{"user":"u$u","item":"i$i"}')
+EVENT = "/v1/events", '{"user":"u$u","item":"i$i"}'
+CASES += [("one event, to Kafka", LIST, *EVENT), (EMBEDDED, LIST, *EVENT)]
 
 _SCRIPT = """
 local requests, sent = {}, 0
@@ -79,54 +77,80 @@ end
 """
 
 
-class Row(NamedTuple):
-    name: str
+_TURNS, _TURN_SECONDS = 3, 2
+_BOUNDED = "with a tag and 3 exclusions", "a user with 20,000 items"
+
+
+class Figures(NamedTuple):
     requests_per_second: float
     cpu_microseconds: float  # of the server, for each request
     p50_ms: float  # with `CONNECTIONS` requests under way
     p99_ms: float
-    beside: str
-    ratio: float  # these requests per second over those of `beside`
 
 
-def run(seconds: int = 5, users: int = 100_000, items: int = 20_000, only: str = "") -> list[Row]:
-    """One row a case. `only` is a pattern for their names; what they stand beside runs too."""
-    cases = [case for case in (*CASES, EVENTS) if re.search(only, case[0])]
-    wanted = {BARE, LIST, *(name for case in cases for name in case[:2])}
-    rows: dict[str, Row] = {}
-    with TemporaryDirectory() as name, Redis(Path(name) / "redis") as store:
-        folder = Path(name)
-        (folder / "requests.lua").write_text(_SCRIPT)
-        publish(store.url, users, items)
-        os.sched_setaffinity(store.pid, _cores()[1])
-        for kind, group in (
-            ("bare", [(BARE, BARE, _RECOMMEND, "")]),
-            ("reader", CASES),
-            ("embedded", [EVENTS]),
-        ):
-            if not (group := [case for case in group if case[0] in wanted]):
-                continue
-            with _server(kind, folder, store.url) as server:
-                for case, beside, path, body in group:
-                    script = [folder / "requests.lua", "--", path, body, users, items, TAGS]
-                    if case in (BARE, LIST, EVENTS[0]):
-                        _load(server, 1, script)  # to connect, and to load the item data
-                    figures = _load(server, seconds, script)
-                    ratio = figures[0] / rows[beside].requests_per_second if rows else 1.0
-                    rows[case] = Row(case, *figures, beside, ratio)
-    return list(rows.values())
+def run(bench: Bench) -> None:
+    table.note(
+        f"Each server is one process on one core. wrk keeps {CONNECTIONS} requests for random "
+        "users and items under way, and shares the other cores with Redis and Kafka. The first "
+        f"two rows are the median of {_TURNS} turns; the others take a second each."
+    )
+    for size in bench.large, bench.small:
+        table.note(f"### {size.users:,} users and {size.items:,} items, 10 events a user")
+        with ExitStack() as stack, on(OTHER_CORES):
+            _measure(bench, size, stack)
+
+
+def _measure(bench: Bench, size: Size, stack: ExitStack) -> None:
+    store, script = stack.enter_context(Redis(bench.folder())), bench.folder() / "requests.lua"
+    script.write_text(_SCRIPT)
+    publish(store.url, size.users, size.items)
+
+    def server(kind: str) -> Process:
+        port = free_port()
+        command = [sys.executable, "-m", "benchmarks.servers", kind, port, store.url, bench.kafka]
+        stack.callback((process := Process(bench.folder(), command, port)).kill)
+        with on(MEASURED_CORE):
+            return process.start()
+
+    def load(server: Process, seconds: int, path: str = _RECOMMEND, body: str = "") -> Figures:
+        return _load(server, seconds, [script, "--", path, body, size.users, size.items, TAGS])
+
+    bare, reader = server("bare"), server("reader")
+    for each in bare, reader:
+        load(each, 1)  # to connect, and to load the item data
+    seconds = _TURN_SECONDS if size == bench.large else 1
+    turns = [(load(bare, seconds), load(reader, seconds)) for _ in range(_TURNS)]
+    medians = (sorted(each)[_TURNS // 2] for each in zip(*turns, strict=True))
+    found = dict(zip((BARE, LIST), medians, strict=True))
+    _report(BARE, BARE, found)
+    for case, beside, path, body in CASES:
+        asked = server("embedded") if case == EMBEDDED else reader
+        if (path, body) == EVENT:
+            load(asked, 1, path, body)  # to open the log
+        if case not in found:
+            found[case] = load(asked, 1, path, body)
+        _report(case, beside, found)
+
+
+def _report(case: str, beside: str, found: dict[str, Figures]) -> None:
+    rate, cpu, p50, p99 = found[case]
+    ratio = rate / found[beside].requests_per_second
+    bound = 0.5 if case in (LIST, *_BOUNDED) else None
+    table.row(
+        {
+            "Request": case,
+            "Rate": table.rate(rate),
+            "CPU": table.duration(cpu / 1e6),
+            "p50": table.duration(p50 / 1e3),
+            "p99": table.duration(p99 / 1e3),
+            "Ratio": "" if case == beside else f"{ratio:.2f}x of {beside}",
+            **table.verdict(bound and table.at_least(ratio, bound)),
+        }
+    )
 
 
 def publish(url: str, users: int, items: int) -> None:
     """Learn a generated stream of 10 events a user, and write everything as a worker would."""
-    from freshrec import store as stores
-    from freshrec import synthetic
-    from freshrec.engine.core import Engine
-    from freshrec.engine.publishing import Publication
-    from freshrec.events.decoding import Decoder
-    from freshrec.log import encode_position
-    from freshrec.settings.model import ModelSettings
-
     engine = Engine(ModelSettings())
     for batch in synthetic.skewed_pieces(users, items, 10 * users):
         engine.learn(batch)
@@ -163,33 +187,9 @@ def _steps(count: int) -> Iterator[np.ndarray]:
         yield np.arange(start, min(start + 500, count), dtype=np.int32)
 
 
-def _cores() -> tuple[list[int], list[int]]:
-    """The server's core, and the others."""
-    cores = sorted(os.sched_getaffinity(0))
-    return cores[:1], cores[1:] or cores
-
-
-def _pinned(cores: list[int]) -> list[str]:
-    return [program("taskset"), "-c", ",".join(map(str, cores))]
-
-
-def _server(kind: str, folder: Path, url: str) -> Process:
-    port = free_port()
-    command = ["env", f"PYTHONPATH={Path(__file__).resolve().parents[1]}", *_pinned(_cores()[0])]
-    command += [sys.executable, "-m", "benchmarks.reader", "--serve", kind, str(port), url]
-    return Process(folder / kind, command, port)
-
-
-def _load(server: Process, seconds: int, script: list[object]) -> tuple[float, float, float, float]:
-    command = [*_pinned(_cores()[1]), program("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s"]
-    command += [
-        "--latency",
-        "--timeout",
-        "30s",
-        f"http://{server.address}",
-        "-s",
-        *map(str, script),
-    ]
+def _load(server: Process, seconds: int, script: list[object]) -> Figures:
+    command = [program("wrk"), "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "--latency"]
+    command += ["--timeout", "30s", f"http://{server.address}", "-s", *map(str, script)]
     before = _cpu_seconds(server.pid)
     report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     cpu = _cpu_seconds(server.pid) - before
@@ -200,7 +200,7 @@ def _load(server: Process, seconds: int, script: list[object]) -> tuple[float, f
         ((number, unit),) = re.findall(pattern, report)
         return float(number) * {"": 1, "us": 1e-3, "ms": 1, "s": 1e3}[unit]
 
-    return (
+    return Figures(
         found(r"Requests/sec: *([\d.]+)()"),
         1e6 * cpu / found(r"(\d+)() requests in"),
         found(r" 50% +([\d.]+)(\w+)"),
@@ -219,50 +219,3 @@ def _cpu_seconds(pid: int) -> float:
         if str(pid) in (stat.parent.name, fields[1]):
             ticks += int(fields[11]) + int(fields[12])
     return ticks / os.sysconf("SC_CLK_TCK")
-
-
-class BareHandler:
-    """What an app would write to serve the stored list, with the client that the reader uses."""
-
-    def __init__(self, url: str) -> None:
-        self._client = redis.asyncio.Redis.from_url(url, protocol=2)
-
-    async def __call__(self, scope, protocol) -> None:
-        stored = await self._client.get("freshrec:recs:" + scope.query_string.partition("=")[2])
-        protocol.write_bytes(200, [("content-type", "application/json")], stored)
-
-
-def _serve(kind: str, port: str, url: str) -> None:
-    settings, store = ReaderSettings(port=int(port)), RedisSettings(redis=url)
-    if kind == "bare":
-        Granian(url, **serving.server_options(settings)).serve(target_loader=BareHandler)
-    elif kind == "reader":
-        serving.serve(settings, store, KafkaSettings(), EventSettings())
-    else:
-        from freshrec.log.sqlite import SqliteLog
-        from freshrec.store import open_store
-
-        log = SqliteLog(Path.cwd())
-        log.create()
-        with serving.serving(settings, open_store(store), log, EventSettings()):
-            time.sleep(86_400)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--seconds", type=int, default=5)
-    parser.add_argument("--users", type=int, default=100_000)
-    parser.add_argument("--items", type=int, default=20_000)
-    parser.add_argument("--only", default="")
-    parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
-    options = vars(parser.parse_args())
-    if serve := options.pop("serve"):
-        _serve(*serve)
-        return
-    print(f"{'':30}{'requests/s':>11}{'CPU µs':>8}{'p50 ms':>8}{'p99 ms':>8}  ratio")
-    for name, rate, cpu, p50, p99, beside, ratio in run(**options):
-        print(f"{name:30}{rate:11,.0f}{cpu:8.0f}{p50:8.1f}{p99:8.1f}  {ratio:.2f} of {beside}")
-
-
-if __name__ == "__main__":
-    main()

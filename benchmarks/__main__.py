@@ -1,0 +1,119 @@
+"""Measure freshrec beside its peers, and print Markdown tables. Needs Linux and a quiet machine."""
+
+import argparse
+import os
+import platform
+import signal
+import sys
+import time
+import traceback
+from importlib import import_module, metadata
+from pathlib import Path
+
+DEFAULT = {
+    "learning": "Recommender.learn beside Vowpal Wabbit and River",
+    "lists": "recommend_many beside implicit's top-k",
+    "evaluation": "evaluate beside refits of implicit's ALS",
+    "calls": "one event, one list, save and load",
+    "catch_up": "a worker that catches up from Kafka, beside a plain loop",
+    "freshness": "from event to list beside a bare relay, and the highest rate",
+    "reader": "every HTTP route beside a bare handler",
+    "commands": "the command's start, import, and a worker's first and later starts",
+}
+EXTRA = {
+    "scale": "the cost of an event and of a list at ten times the size",
+    "sizing": "memory and pauses with a million users, beside a formula",
+    "retrain_live": "ten million ratings retrain while events keep arriving",
+    "quality": "hit rates of every method, and what each signal adds",
+}
+_PEERS = "vowpalwabbit", "river", "implicit", "kafka-python"
+
+
+def _arguments() -> argparse.Namespace:
+    listing = [
+        f"{title}:\n" + "".join(f"  {name:14}{text}\n" for name, text in sections.items())
+        for title, sections in (("sections that run by default", DEFAULT), ("others", EXTRA))
+    ]
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(listing),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("sections", nargs="*", metavar="SECTION", default=list(DEFAULT))
+    add(
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="holds ml-latest-small/, movietweetings/ and online-retail/",
+    )
+    add("--scale", type=float, default=1.0, metavar="X", help="times every size (default 1)")
+    add("--timeout", type=int, default=900, metavar="S", help="for each section (default 900)")
+    arguments = parser.parse_args()
+    if unknown := [name for name in arguments.sections if name not in DEFAULT | EXTRA]:
+        parser.error(f"no section {unknown[0]}; choose from {', '.join(DEFAULT | EXTRA)}")
+    if not arguments.scale >= 0.01:
+        parser.error("--scale must be at least 0.01")
+    if arguments.data and not arguments.data.is_dir():
+        parser.error(f"--data: {arguments.data} is not a folder")
+    return arguments
+
+
+def _level_environment() -> None:
+    """Before NumPy loads: BLAS picks its own kernels, on one thread, and settings are defaults."""
+    for name in list(os.environ):
+        if name.startswith(("OPENBLAS_", "FRESHREC_")) or name == "NUMBA_BOUNDSCHECK":
+            del os.environ[name]
+    os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    paths = str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
+def _machine() -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in _PEERS)
+    return (
+        f"{len(os.sched_getaffinity(0))} cores of {models[0] if models else platform.machine()}, "
+        f"load {os.getloadavg()[0]:.1f}; Python {platform.python_version()}, {versions}."
+    )
+
+
+def _time_is_up(*_: object) -> None:
+    raise TimeoutError("the section ran past --timeout")
+
+
+def main() -> int:
+    """Exits with 1 if a section could not finish. A missed target is a result, not an error."""
+    arguments = _arguments()
+    _level_environment()
+    from benchmarks import table
+    from benchmarks.setting import Bench, compile_kernels
+
+    signal.signal(signal.SIGALRM, _time_is_up)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    table.note(_machine())
+    if arguments.scale != 1:
+        table.note(f"At scale {arguments.scale:g}. The targets are meant for scale 1.")
+    table.note(f"Compiling or loading the kernels took {compile_kernels():.1f} s, not counted.")
+    failed = []
+    with Bench(arguments.scale, arguments.data) as bench:
+        for name in arguments.sections:
+            table.note(f"## {name}")
+            began = time.monotonic()
+            signal.alarm(arguments.timeout)
+            try:
+                import_module(f"benchmarks.{name}").run(bench)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
+            finally:
+                signal.alarm(0)
+            ending = "FAILED after" if name in failed else "took"
+            table.note(f"({name} {ending} {time.monotonic() - began:.0f} s)")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

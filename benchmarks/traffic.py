@@ -1,0 +1,130 @@
+"""Events sent on a fixed schedule, and how long each takes to show in Redis.
+
+A delay runs from the time at which the event was due, so a stalled sender hides nothing.
+"""
+
+import math
+import multiprocessing
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+
+import numpy as np
+from kafka import KafkaProducer
+from kafka.partitioner import murmur2
+
+from benchmarks import probing, table
+from benchmarks.deployment import Deployment
+from benchmarks.setting import OTHER_CORES, Bench, Size, on
+from freshrec import synthetic
+from freshrec.events.batch import Batch
+from freshrec.settings.kafka import KafkaSettings
+
+RATE = 5000
+PROBES_A_SECOND = 500
+_TICK_SECONDS = 0.002
+
+METHOD = (
+    "Events are sent on a fixed schedule. Each pairs a user and an item that are drawn apart by "
+    "their share of the learned stream, so no visit's events come in a burst and share one write. "
+    f"{PROBES_A_SECOND} a second are followed from the time at which they were due until the "
+    f"user's stored records show them, by asking Redis every {probing.PAUSE_SECONDS * 1e3:g} ms."
+)
+
+
+@dataclass
+class Sent:
+    """Filled in when the sending ends."""
+
+    events: int = 0
+    most_late: float = 0.0  # seconds by which the sender fell behind its schedule
+    delays: list[float] = field(default_factory=list)
+
+    def quantile(self, share: float) -> float:
+        return float(np.quantile(self.delays, share, method="higher"))
+
+    def __str__(self) -> str:
+        p50, p99 = (
+            "never" if math.isinf(delay) else table.duration(delay)
+            for delay in (self.quantile(0.5), self.quantile(0.99))
+        )
+        return f"p99 {p99} (median {p50})"
+
+
+class Traffic:
+    """Goes on from where a generated stream ends."""
+
+    def __init__(self, bench: Bench, size: Size) -> None:
+        self._sample = Batch.join(list(islice(bench.stream(size), 10)))
+        self._rng, self._began = np.random.default_rng(0), time.monotonic()
+
+    @contextmanager
+    def flowing(
+        self, deployment: Deployment, rate: int = RATE, prefix: bytes | None = None
+    ) -> Iterator[Sent]:
+        """Send while the block runs. The events are looked for under `prefix`, or in profiles."""
+        every = max(rate // PROBES_A_SECOND, 1)
+        events, prefix = (
+            self._drawn(200_000 // every * every),
+            prefix or deployment.store.keys.profile,
+        )
+        keys = [prefix + key for key, _, _ in events[::every]]
+        sent, stopping = Sent(), threading.Event()
+        context = multiprocessing.get_context("spawn")
+        pipe, far_end = context.Pipe()
+        with ExitStack() as stack, on(OTHER_CORES):
+            arguments = deployment.redis.url, keys, every / rate, far_end
+            (watcher := context.Process(target=probing.watch, args=arguments)).start()
+            stack.callback(watcher.kill)
+            far_end.close()
+            producer = KafkaProducer(
+                bootstrap_servers=deployment.kafka,
+                linger_ms=0,
+                batch_size=256 << 10,
+                metrics_enabled=False,
+            )
+            stack.callback(producer.close, 5)
+            producer.partitions_for(topic := deployment.name)
+            pipe.recv()
+            start = time.monotonic() + 0.3
+            first_ts = synthetic.END + start - self._began
+            pipe.send((start, first_ts))
+
+            def send() -> None:
+                while not stopping.wait(_TICK_SECONDS):
+                    elapsed = time.monotonic() - start
+                    sent.most_late = max(sent.most_late, elapsed - sent.events / rate)
+                    for n in range(sent.events, min(int(elapsed * rate), sent.events + 5000)):
+                        key, text, partition = events[n % len(events)]
+                        producer.send(topic, text % (first_ts + n / rate), key, None, partition)
+                        sent.events += 1
+                producer.flush(60)
+
+            sending = stack.enter_context(ThreadPoolExecutor(1)).submit(send)
+            stack.callback(stopping.set)
+            yield sent
+            stopping.set()
+            sending.result()
+            pipe.send(math.ceil(sent.events / every))
+            sent.delays = pipe.recv()
+
+    def _drawn(self, count: int) -> list[tuple[bytes, bytes, int]]:
+        """Each event's key, its text with a gap for the time, and its partition."""
+        sample, partitions = self._sample, KafkaSettings().partitions
+        events = []
+        for user, item in self._rng.integers(len(sample), size=(count, 2)).tolist():
+            key = sample.users[user].encode()
+            fields = key, sample.items[item].encode(), sample.ratings[item]
+            text = b'{"user":"%b","item":"%b","rating":%g,"ts":%%.6f}' % fields
+            events.append((key, text, _hash(key) % partitions))
+        return events
+
+
+@cache
+def _hash(key: bytes) -> int:
+    return murmur2(key) & 0x7FFFFFFF
