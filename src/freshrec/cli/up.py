@@ -127,19 +127,20 @@ def _run(
             pass
     ready.set()
     request = f"/v1/recommendations?user={USER}&k=5" if demo else "/v1/trending?k=5"
-    _welcome(settings, url, request if worker.metrics.health.events else None)
+    console = f"{url}/#user={USER}" if demo else f"{url}/"
+    _welcome(settings, url, console, request if worker.metrics.health.events else None)
     while not (stop.is_set() or wait([worker.done], 1).done):
         if demo:
             demo.send_last_second()
 
 
-def _welcome(settings: _Settings, url: str, request: str | None) -> None:
+def _welcome(settings: _Settings, url: str, console: str, request: str | None) -> None:
     """Say where everything is, and show a request with its answer if anything has been learned."""
     worker, _, reader, kafka, redis = settings
     servers = ",".join(f"{host}:{port}" for host, port in redis.redis_addresses)
     events = f"Kafka at {kafka.kafka}, topic {kafka.topic}" if kafka.kafka else "embedded log"
     say()
-    say(f"freshrec is ready. The console is at {url}/", "bold")
+    say(f"freshrec is ready. The console is at {console}", "bold")
     say(f"  events  {events}")
     say(f"  lists   {f'Redis at {servers}, keys {redis.name}:*' if servers else 'in memory'}")
     say(f"  data    {worker.data}")

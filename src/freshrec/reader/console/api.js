@@ -19,7 +19,8 @@ export class Failure extends Error {
 }
 
 export const get = (path, query = {}) => request(path, query, {});
-export const post = (path, body) => request(path, {}, { method: "POST", body: JSON.stringify(body) });
+export const post = (path, body) =>
+  request(path, {}, { method: "POST", body: JSON.stringify(body) });
 
 async function request(path, query, options) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined);

@@ -39,7 +39,9 @@ export class Chart {
     if (!samples.length || !width) return;
     const now = samples.at(-1).time;
     const seconds = WINDOWS_SECONDS.find((each) => each >= now - samples[0].time);
-    const top = roundUp(Math.max(this.leastTop, ...samples.flatMap((each) => Object.values(each.values))));
+    const top = roundUp(
+      Math.max(this.leastTop, ...samples.flatMap((each) => Object.values(each.values))),
+    );
     const [left, right, floor] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
     const x = (time) => right - ((now - time) / seconds) * (right - left);
     const y = (value) => floor - (value / top) * (floor - MARGIN.top);
@@ -69,10 +71,13 @@ export class Chart {
       words(right, height - 2, "end", "now"),
       !names.length && words((left + right) / 2, y(top / 2) + 4, "middle", this.waiting),
       names.map(line),
-      this.#pointerX !== null && svg("path", { class: "pointer", d: `M${x(shown.time)},${y(top)}V${floor}` }),
+      this.#pointerX !== null &&
+        svg("path", { class: "pointer", d: `M${x(shown.time)},${y(top)}V${floor}` }),
       Object.entries(shown.values)
         .reverse()
-        .map(([name, value]) => svg("circle", { "data-hue": name, cx: x(shown.time), cy: y(value), r: 2.5 })),
+        .map(([name, value]) =>
+          svg("circle", { "data-hue": name, cx: x(shown.time), cy: y(value), r: 2.5 }),
+        ),
     );
     this.show(shown.values);
   }

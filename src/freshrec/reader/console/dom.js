@@ -47,13 +47,23 @@ export const failed = (failure) =>
 /** An item's title and id, as a link to its similar items. */
 export function itemLink({ item, title }, { withId = true } = {}) {
   const id = title && withId && [" ", html("bdi", { class: "id" }, item)];
-  return html("a", { class: "name", href: hrefWith({ item }), "data-item": item }, text(title ?? item), id);
+  return html(
+    "a",
+    { class: "name", href: hrefWith({ item }), "data-item": item },
+    text(title ?? item),
+    id,
+  );
 }
 
 /** Terms and values, each with a coloured dot if it has a hue. */
 export const facts = (entries) =>
   entries.map(([term, value, hue]) =>
-    html("div", {}, html("dt", hue ? { class: "dot", "data-hue": hue } : {}, term), html("dd", {}, value)),
+    html(
+      "div",
+      {},
+      html("dt", hue ? { class: "dot", "data-hue": hue } : {}, term),
+      html("dd", {}, value),
+    ),
   );
 
 /** `columns` maps each heading to the function that gives its cell. */
@@ -64,8 +74,20 @@ export function table(columns, rows) {
   return html(
     "table",
     {},
-    html("thead", {}, html("tr", {}, entries.map(([label]) => html("th", {}, label)))),
-    html("tbody", {}, rows.map((row) => html("tr", {}, cells(row)))),
+    html(
+      "thead",
+      {},
+      html(
+        "tr",
+        {},
+        entries.map(([label]) => html("th", {}, label)),
+      ),
+    ),
+    html(
+      "tbody",
+      {},
+      rows.map((row) => html("tr", {}, cells(row))),
+    ),
   );
 }
 

@@ -2,7 +2,11 @@
 
 const orDash = (format) => (value) => (Number.isFinite(value) ? format(value) : "–");
 const digits = (options) => orDash(new Intl.NumberFormat("en", options).format);
-const UNITS = [["d", 86_400], ["h", 3600], ["min", 60]];
+const UNITS = [
+  ["d", 86_400],
+  ["h", 3600],
+  ["min", 60],
+];
 
 export const whole = digits({ maximumFractionDigits: 0 });
 export const short = digits({ notation: "compact", maximumSignificantDigits: 3 });

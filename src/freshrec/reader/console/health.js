@@ -8,7 +8,8 @@ import { METHODS } from "./place.js";
 const TROUBLE = ["behind", "log_outage", "store_outage", "disagreeing"];
 
 const part = (card, selector) => byId(card).querySelector(selector);
-const headline = (card, words) => fill(part(card, "strong"), words).classList.toggle("quiet", words === "–");
+const headline = (card, words) =>
+  fill(part(card, "strong"), words).classList.toggle("quiet", words === "–");
 const showFacts = (card, entries) => fill(part(card, "dl"), facts(entries));
 
 const throughput = new Chart(part("throughput", "svg"), {
@@ -31,7 +32,10 @@ const scoreboard = new Chart(part("scoreboard", "svg"), {
   waiting: "No event has been judged yet",
   show(rates) {
     headline("scoreboard", format.percent(rates.blend));
-    showFacts("scoreboard", METHODS.map((method) => [method, format.percent(rates[method]), method]));
+    showFacts(
+      "scoreboard",
+      METHODS.map((method) => [method, format.percent(rates[method]), method]),
+    );
   },
 });
 
@@ -40,13 +44,17 @@ export function showStatus(status) {
   showFigures(workers);
   if (!workers.length) {
     const age = status.published_at && format.ago(status.wall_time - status.published_at);
-    const lists = age ? `Lists are still served, as they were ${age}.` : "Nothing has been published.";
+    const lists = age
+      ? `Lists are still served, as they were ${age}.`
+      : "Nothing has been published.";
     showState("bad", "No worker", [`No worker is running. ${lists}`]);
     return;
   }
   const problems = workers.flatMap(({ id, problems, erasure_overdue }) =>
-    [...problems, ...(erasure_overdue ? ["Files hold a forgotten user past erasure_period."] : [])]
-      .map((problem) => `Worker ${id}: ${problem}`),
+    [
+      ...problems,
+      ...(erasure_overdue ? ["Files hold a forgotten user past erasure_period."] : []),
+    ].map((problem) => `Worker ${id}: ${problem}`),
   );
   const unready = workers.find((worker) => worker.status !== "ready");
   if (unready) showState(hueOf(unready.status), format.label(unready.status), problems);
@@ -65,7 +73,11 @@ export function showState(hue, words, problems) {
   state.dataset.hue = hue;
   // Screen readers announce these two whenever they are written.
   if (state.textContent !== words) fill(state, words);
-  if (banner.textContent !== problems.join("")) fill(banner, problems.map((each) => html("li", {}, each)));
+  if (banner.textContent !== problems.join(""))
+    fill(
+      banner,
+      problems.map((each) => html("li", {}, each)),
+    );
 }
 
 const hueOf = (status) => (status === "ready" ? "good" : TROUBLE.includes(status) ? "bad" : "warn");
@@ -89,12 +101,18 @@ function showFigures(workers) {
   ]);
   showFacts("freshness", [
     ["Lists waiting to be written", format.whole(sum(known((worker) => worker.backlog)))],
-    ["Stored lists trail the model by up to", format.span(Math.round(most("oldest_list_age") * 10) / 10)],
+    [
+      "Stored lists trail the model by up to",
+      format.span(Math.round(most("oldest_list_age") * 10) / 10),
+    ],
   ]);
   const totals = ["event", "user", "item"].map((noun) => format.counted(most(`${noun}s`), noun));
   fill(byId("totals"), workers.length > 0 && totals.join(" · "));
   if (!inUse(byId("workers"))) {
-    fill(byId("workers"), workers.length ? table(COLUMNS, workers) : blank("No worker is running."));
+    fill(
+      byId("workers"),
+      workers.length ? table(COLUMNS, workers) : blank("No worker is running."),
+    );
   }
 }
 
@@ -107,7 +125,9 @@ const COLUMNS = {
   RMSE: ({ rmse }) => rmse?.toFixed(3) ?? "–",
   Retrain: ({ retraining, last_retrain: last, wall_time: now }) => {
     if (retraining) return "Running";
-    return last ? `${format.label(last.outcome)} ${format.ago(now - last.finished_at)}` : "None yet";
+    return last
+      ? `${format.label(last.outcome)} ${format.ago(now - last.finished_at)}`
+      : "None yet";
   },
   Snapshot: ({ snapshot_age: age }) => (age === null ? "None yet" : format.ago(age)),
   Memory: ({ memory_bytes }) => format.megabytes(memory_bytes),

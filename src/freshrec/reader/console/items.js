@@ -16,7 +16,9 @@ let latest;
 export async function showTrending() {
   const panel = byId("trending");
   const draw = ({ items }) =>
-    items.length ? ranked(items, "trending", format.short) : blank("Nothing yet. The first event starts this list.");
+    items.length
+      ? ranked(items, "trending", format.short)
+      : blank("Nothing yet. The first event starts this list.");
   const content = await api.get("trending", { k: LENGTH }).then(draw, failed);
   if (!inUse(panel)) fill(panel, content);
 }
@@ -24,21 +26,30 @@ export async function showTrending() {
 export async function showSimilar(item) {
   byId("item-id").value = item;
   const asked = (latest = Symbol());
-  const content = item ? await similar(item).catch(failed) : blank("Choose any item on this page, or enter an id.");
+  const content = item
+    ? await similar(item).catch(failed)
+    : blank("Click any item, or enter an id.");
   if (asked === latest) fill(byId("similar"), content);
 }
 
 async function similar(item) {
-  const [{ items, source }] = await Promise.all([api.get("similar", { item, k: LENGTH }), api.fetchTitles([item])]);
+  const [{ items, source }] = await Promise.all([
+    api.get("similar", { item, k: LENGTH }),
+    api.fetchTitles([item]),
+  ]);
   const name = html("strong", {}, text(api.titled(item).title ?? item));
   if (!items.length) return blank("Nothing is known to go with ", name, ".");
-  return [html("p", { class: "caption" }, CAPTIONS[source], name, "."), ranked(items, source, format.score)];
+  return [
+    html("p", { class: "caption" }, CAPTIONS[source], name, "."),
+    ranked(items, source, format.score),
+  ];
 }
 
 function ranked(items, hue, formatScore) {
   api.rememberTitles(items);
   const best = Math.max(...items.map(({ score }) => score), Number.MIN_VALUE);
-  const bar = (score) => html("span", { style: { width: `${(100 * Math.max(score, 0)) / best}%` } });
+  const bar = (score) =>
+    html("span", { style: { width: `${(100 * Math.max(score, 0)) / best}%` } });
   const row = (entry, index) =>
     html(
       "li",

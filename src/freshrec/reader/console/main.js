@@ -79,7 +79,10 @@ async function findSimilar(item) {
   byId("item").scrollIntoView({ block: "nearest" });
 }
 
-fill(byId("method"), METHODS.map((method) => html("option", {}, method)));
+fill(
+  byId("method"),
+  METHODS.map((method) => html("option", {}, method)),
+);
 
 onSubmit("user-form", () => lookUp(byId("user-id").value));
 onSubmit("item-form", () => findSimilar(byId("item-id").value));

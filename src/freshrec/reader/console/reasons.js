@@ -4,7 +4,8 @@ import { titled } from "./api.js";
 import { facts, html, itemLink, pill, svg } from "./dom.js";
 import * as format from "./format.js";
 
-const THUMB = "M3 10h4v11H3zM7 10l4-8c2 0 3 1.5 3 3l-.7 4H19a2 2 0 0 1 2 2.400l-1.5 8a2 2 0 0 1-2 1.600H7";
+const THUMB =
+  "M3 10h4v11H3zM7 10l4-8c2 0 3 1.5 3 3l-.7 4H19a2 2 0 0 1 2 2.400l-1.5 8a2 2 0 0 1-2 1.600H7";
 
 /**
  * `before` holds the ids of the list before a rating, to mark what moved.
@@ -14,21 +15,41 @@ export function explainedList(items, before, judge) {
   const names = [...new Set(items.flatMap(({ signals }) => Object.keys(signals)))];
   names.sort((a, b) => (b === "trending") - (a === "trending") || a.localeCompare(b));
   const reach = (sign) =>
-    Math.max(...items.map(({ signals }) => Object.values(signals).reduce((sum, part) => sum + Math.max(sign * part, 0), 0)));
+    Math.max(
+      ...items.map(({ signals }) =>
+        Object.values(signals).reduce((sum, part) => sum + Math.max(sign * part, 0), 0),
+      ),
+    );
   const axis = { below: reach(-1), length: reach(-1) + reach(1) || 1 };
 
   const row = (entry, rank) => {
     const earlier = before?.indexOf(entry.item);
+    const verdicts = [
+      verdict(entry, "like", "good", judge),
+      verdict(entry, "dislike", "bad", judge),
+    ];
     return html(
       "li",
       { class: earlier === -1 && "arrived" },
       html("span", { class: "rank" }, String(rank + 1)),
-      html("div", { class: "main" }, itemLink(entry), before && movement(earlier, rank), because(entry), scoreBySignal(entry, names, axis)),
-      html("div", { class: "verdicts" }, verdict(entry, "like", "good", judge), verdict(entry, "dislike", "bad", judge)),
+      html(
+        "div",
+        { class: "main" },
+        html("div", { class: "verdicts" }, verdicts),
+        itemLink(entry),
+        before && movement(earlier, rank),
+        because(entry),
+        scoreBySignal(entry, names, axis),
+      ),
     );
   };
-  const legend = names.map((name) => html("li", { class: "dot", "data-hue": name }, signalName(name)));
-  return [html("ul", { class: "legend" }, legend), html("ol", { class: "rows explained" }, items.map(row))];
+  const legend = names.map((name) =>
+    html("li", { class: "dot", "data-hue": name }, signalName(name)),
+  );
+  return [
+    html("ul", { class: "legend" }, legend),
+    html("ol", { class: "rows explained" }, items.map(row)),
+  ];
 }
 
 const signalName = (name) => (name.endsWith("_cf") ? name : format.label(name));
@@ -40,7 +61,10 @@ function movement(earlier, rank) {
 }
 
 function because({ because: ids }) {
-  const links = ids.map((id, index) => [index > 0 && ", ", itemLink(titled(id), { withId: false })]);
+  const links = ids.map((id, index) => [
+    index > 0 && ", ",
+    itemLink(titled(id), { withId: false }),
+  ]);
   return ids.length > 0 && html("p", { class: "because quiet small" }, "Because of ", links);
 }
 
@@ -52,9 +76,14 @@ function scoreBySignal({ score, signals }, names, axis) {
   const segments = parts.map(([name, part]) => {
     const start = part < 0 ? (left += part) : (right += part) - part;
     const title = `${signalName(name)}: ${format.score(part)}`;
-    return html("span", { "data-hue": name, title, style: { left: share(start), width: share(Math.abs(part)) } });
+    return html("span", {
+      "data-hue": name,
+      title,
+      style: { left: share(start), width: share(Math.abs(part)) },
+    });
   });
-  const zero = axis.below > 0 && html("span", { class: "zero", style: { left: share(axis.below) } });
+  const zero =
+    axis.below > 0 && html("span", { class: "zero", style: { left: share(axis.below) } });
   return html(
     "details",
     {},
@@ -64,7 +93,11 @@ function scoreBySignal({ score, signals }, names, axis) {
       html("span", { class: "signals" }, segments, zero),
       html("span", { class: "value quiet" }, format.score(score)),
     ),
-    html("dl", { class: "facts" }, facts(parts.map(([name, part]) => [signalName(name), format.score(part), name]))),
+    html(
+      "dl",
+      { class: "facts" },
+      facts(parts.map(([name, part]) => [signalName(name), format.score(part), name])),
+    ),
   );
 }
 
@@ -79,5 +112,9 @@ function verdict(entry, type, hue, judge) {
     // The second click of a double click would land on whichever item has moved up.
     onclick: (event) => event.detail < 2 && judge(entry, type),
   };
-  return html("button", attributes, svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: THUMB })));
+  return html(
+    "button",
+    attributes,
+    svg("svg", { viewBox: "0 0 24 24" }, svg("path", { d: THUMB })),
+  );
 }

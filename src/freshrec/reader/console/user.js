@@ -1,7 +1,18 @@
 // One user: their list, history and neighbours, and rating an item as them.
 
 import * as api from "./api.js";
-import { blank, byId, failed, fill, html, itemLink, keyButton, linkButton, showSome, text } from "./dom.js";
+import {
+  blank,
+  byId,
+  failed,
+  fill,
+  html,
+  itemLink,
+  keyButton,
+  linkButton,
+  showSome,
+  text,
+} from "./dom.js";
 import * as format from "./format.js";
 import { hrefWith, place } from "./place.js";
 import { explainedList } from "./reasons.js";
@@ -41,7 +52,9 @@ export async function showUser(after) {
   fill(byId("neighbours"), neighbours.items ? chips(neighbours.items) : failed(neighbours));
   if (held.history?.length) showSome(byId("history"), held.history, HISTORY_ROWS, historyOf);
   else fill(byId("history"), held.history ? blank("Nothing yet.") : failed(held));
-  const offered = (list.items ?? []).map(({ item, title }) => html("option", { value: item }, title));
+  const offered = (list.items ?? []).map(({ item, title }) =>
+    html("option", { value: item }, title),
+  );
   fill(byId("shown-items"), offered);
   return list;
 }
@@ -53,7 +66,8 @@ export async function rate(item, rating) {
 
 const ids = (entries = []) => entries.map(({ item }) => item);
 const nameOf = ({ item, title }) => html("strong", {}, text(title ?? item));
-const judge = (entry, type) => send({ item: entry.item, type }, [`${format.label(type)}d `, nameOf(entry), "."]);
+const judge = (entry, type) =>
+  send({ item: entry.item, type }, [`${format.label(type)}d `, nameOf(entry), "."]);
 
 /** Three answers, or in the place of each its `Failure`. */
 async function fetchAll(user, method, after) {
@@ -61,7 +75,10 @@ async function fetchAll(user, method, after) {
   let [list, waits] = [null, 0];
   do list = await ask("recommendations", { method, explain: true, after });
   while (list.caught_up === false && ++waits < WAITS);
-  const [held, neighbours] = await Promise.all([ask("export"), ask("similar-users", { k: NEIGHBOURS })]);
+  const [held, neighbours] = await Promise.all([
+    ask("export"),
+    ask("similar-users", { k: NEIGHBOURS }),
+  ]);
   api.rememberTitles([...(list.items ?? []), ...(held.history ?? [])]);
   // Ids stand in for titles that cannot be had.
   await api.fetchTitles((list.items ?? []).flatMap(({ because }) => because)).catch(() => {});
@@ -81,9 +98,17 @@ async function send(event, done) {
     if (!list?.items) return true;
     // Taking an item out would also lose what the user had done with it before.
     const undoable = !event.op && !history.includes(event.item);
-    const undo = () => send({ op: "unrate", item: event.item }, ["Took back ", nameOf(api.titled(event.item)), "."]);
-    const outcome = list.caught_up ? change(before, shown.list) : "The event is stored, but no worker has published it yet.";
-    notify(list.caught_up ? "good" : "warn", done, ` ${outcome} `, undoable && linkButton("Undo", undo));
+    const undo = () =>
+      send({ op: "unrate", item: event.item }, ["Took back ", nameOf(api.titled(event.item)), "."]);
+    const outcome = list.caught_up
+      ? change(before, shown.list)
+      : "The event is stored, but no worker has published it yet.";
+    notify(
+      list.caught_up ? "good" : "warn",
+      done,
+      ` ${outcome} `,
+      undoable && linkButton("Undo", undo),
+    );
     return true;
   } catch (failure) {
     notify("bad", format.sentence(failure.message));
@@ -97,7 +122,9 @@ async function send(event, done) {
 function change(before, now) {
   const arrived = now.filter((item) => !before.includes(item)).length;
   if (arrived) return `${format.counted(arrived, "new item")} in the list.`;
-  return JSON.stringify(before) === JSON.stringify(now) ? "The list is the same." : "The list has changed.";
+  return JSON.stringify(before) === JSON.stringify(now)
+    ? "The list is the same."
+    : "The list has changed.";
 }
 
 function notify(hue, ...words) {
@@ -112,13 +139,24 @@ function rateHint(held) {
 
 function listOf({ items, source }, method, before, mayRate) {
   if (!items.length) return blank("No item is left to recommend. Rate one to add it.");
-  const fallback = [`The list falls back on ${source}: ${method} has nothing to go on for `, text(shown.user), "."];
-  return [source !== method && html("p", { class: "caption" }, fallback), explainedList(items, before, mayRate && judge)];
+  const fallback = [
+    `The list falls back on ${source}: ${method} has nothing to go on for `,
+    text(shown.user),
+    ".",
+  ];
+  return [
+    source !== method && html("p", { class: "caption" }, fallback),
+    explainedList(items, before, mayRate && judge),
+  ];
 }
 
 function historyOf(entries) {
   const row = ({ ts, rating, weight, ...entry }) => {
-    const when = html("p", { class: "quiet small", title: format.moment(ts) }, format.ago(Date.now() / 1000 - ts));
+    const when = html(
+      "p",
+      { class: "quiet small", title: format.moment(ts) },
+      format.ago(Date.now() / 1000 - ts),
+    );
     const value =
       rating === undefined
         ? html("span", { class: `value ${weight < 0 ? "bad" : "quiet"}` }, `weight ${weight}`)
