@@ -10,6 +10,7 @@ const UNITS = [
 
 export const whole = digits({ maximumFractionDigits: 0 });
 export const short = digits({ notation: "compact", maximumSignificantDigits: 3 });
+export const weight = digits({ notation: "compact", minimumFractionDigits: 1 });
 export const score = digits({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const percent = digits({ style: "percent", minimumFractionDigits: 1 });
 export const roundPercent = digits({ style: "percent", maximumFractionDigits: 1 });

@@ -17,7 +17,7 @@ export async function showTrending() {
   const panel = byId("trending");
   const draw = ({ items }) =>
     items.length
-      ? ranked(items, "trending", format.short)
+      ? ranked(items, "trending", format.weight)
       : blank("Nothing yet. The first event starts this list.");
   const content = await api.get("trending", { k: LENGTH }).then(draw, failed);
   if (!inUse(panel)) fill(panel, content);
