@@ -6,9 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Records, Rows
+from freshrec.arrays import Doubles, Records, Rows
 from freshrec.engine import factors, listings, pasts, popularity, questions
-from freshrec.engine.blend import serving, trail
+from freshrec.engine.blend import leaders, serving, trail
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
 from freshrec.ranking import lists
@@ -45,9 +45,6 @@ class Asking:
     def item_factors(self) -> ItemFactors:
         return self._current(self._item_factors)
 
-    def _board(self) -> tuple[Rows, Floats]:
-        return serving.leader_board(self._state.model, self._state.scratch.bench)
-
     def _view(self) -> View:
         state = self._state
         model, settings, items = state.model, state.settings, len(state.catalogue)
@@ -59,9 +56,11 @@ class Asking:
         popularity.score_all(model.popularity, mixture, now, trending, popular)
         closes_at = self.closing_times(np.arange(items, dtype=np.int32))
         closing = np.flatnonzero(closes_at < np.inf).astype(np.int32)
-        leaders = self._current(self._board)[0]
+        for mode in range(NEW + 1):
+            leaders.rank(model, state.scratch.bench, state.board, mode)
+        leading = state.board.ranked["row"][:, : model.blend.leader_count[0]].copy()
         rules = settings.interest_half_life, settings.allow_seen, settings.max_per_tag
-        shared = Shared(now, blend, leaders, trending, popular, closing, closes_at[closing], *rules)
+        shared = Shared(now, blend, leading, trending, popular, closing, closes_at[closing], *rules)
         return View(state.catalogue, shared)
 
     def _item_factors(self) -> ItemFactors:
@@ -165,7 +164,7 @@ class Asking:
     ) -> list[Listed]:
         """The default lists of many users, equal to `answer` but from the compiled merge."""
         state = self._state
-        board, count = self._current(self._board), min(count, len(state.catalogue))
+        count = min(count, len(state.catalogue))
         if candidates is None and len(users) > _USERS_AT_ONCE:
             parts = np.split(users, range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
             return [
@@ -173,15 +172,16 @@ class Asking:
                 for part in parts
                 for one in self.blended(part, count, wall_time, None, decimals)
             ]
-        table, newcomers = candidates or self.candidates(users, stored=False)
+        candidates = candidates or self.candidates(users, stored=False)
         items, scores, lengths = questions.blended(
-            state.model, state.scratch, board, users, table, newcomers, count, wall_time
+            state.model, state.scratch, state.board, users, candidates, count, wall_time
         )
         values = scores if decimals is None else scores.astype(np.float64).round(decimals)
         listed = list(map(list, map(zip, self.item_ids(items), values.tolist())))
         # The compiled merge neither tops up a list nor varies it.
         for index in np.flatnonzero((lengths < count) | bool(state.settings.max_per_tag)).tolist():
-            if board[0].shape[1] == len(state.catalogue) and not state.settings.max_per_tag:
+            all_lead = state.model.blend.leader_count[0] == len(state.catalogue)
+            if all_lead and not state.settings.max_per_tag:
                 del listed[index][lengths[index] :]
                 continue
             answer = self.answer(int(users[index]), Query(count), wall_time)

@@ -53,6 +53,22 @@ def allocating(function: Function) -> Function:
     return _compiled(function, _nrt=True)
 
 
+def of_fixed_types(compiled: Function) -> Function:
+    """Let Python call a compiled function without numba looking at the arguments' types.
+
+    For the whole model that look takes 10 µs. The first call fixes the types, so every call must
+    pass arrays of the same dtypes and dimensions, and contiguous. Kernels cannot call the result.
+    """
+    entry: list[Callable[..., Any]] = []
+
+    def call(*arguments: Any) -> Any:
+        if not entry:
+            entry.append(cast(Any, compiled).compile(tuple(map(numba.typeof, arguments))))
+        return entry[0](*arguments)
+
+    return cast(Function, call)
+
+
 def _compiled(function: Function, **options: Any) -> Function:
     if not options["_nrt"]:
         options["pipeline_class"] = UnsignedIndexing

@@ -4,7 +4,6 @@ import numpy as np
 
 from freshrec.arrays import Rows
 from freshrec.engine import popularity, questions, rivals
-from freshrec.engine.blend import serving
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
 
@@ -23,7 +22,6 @@ class Judge:
     def __init__(self, state: State) -> None:
         self._state = state
         self._mixture = popularity.mixture(state.settings.trending_half_life)
-        self._board_version = -1
 
     def user_row(self, user_id: str) -> int:
         row = self._state.users.rows.get(user_id, -1)
@@ -40,24 +38,20 @@ class Judge:
 
     def blend(self, user: int, frozen: Frozen) -> Rows:
         """The reader's list from that personal part and the current shared scores."""
-        state = self._state
-        if self._board_version != state.version:
-            self._board = serving.leader_board(state.model, state.scratch.bench)
-            self._board_version = state.version
-        request = DEPTH, float(state.model.clock[0]["now"])
-        users = np.array([user], np.int32)
-        items, _, lengths = questions.blended(
-            state.model, state.scratch, self._board, users, frozen[0], frozen[1], *request
+        state, users = self._state, np.array([user], np.int32)
+        items, _, _ = questions.blended(
+            state.model, state.scratch, state.board, users, frozen, DEPTH, self._now()
         )
-        items[0, lengths[0] :] = -1
         return np.asarray(items[0])
 
     def lists(self, user: int, frozen: Frozen) -> Rows:
         """(method, DEPTH): the items of each of JUDGED, and then -1."""
         state = self._state
-        request = DEPTH, float(state.model.clock[0]["now"])
-        others = rivals.lists(state.model, state.scratch, self._mixture, user, *request)
+        others = rivals.lists(state.model, state.scratch, self._mixture, user, DEPTH, self._now())
         return np.concatenate((self.blend(user, frozen)[None], others))
+
+    def _now(self) -> float:
+        return float(self._state.model.clock["now"][0])
 
 
 class Scoreboard:

@@ -10,7 +10,7 @@ from freshrec.engine import factors, pairing, popularity
 from freshrec.engine import history as histories
 from freshrec.engine.blend import leaders, pulse, trail, training
 from freshrec.engine.blend.state import REVIEW_EVENTS
-from freshrec.engine.compiling import inlined, kernel
+from freshrec.engine.compiling import inlined, kernel, of_fixed_types
 from freshrec.engine.machine import mix, prefetch, prefetch_row
 from freshrec.engine.model import Model, Scratch
 
@@ -78,6 +78,7 @@ def _prefetch_entries(model: Model, user: int) -> None:
         prefetch(model.history.entries, chunk * histories.CHUNK, offset)
 
 
+@of_fixed_types
 @kernel
 def learn(
     model: Model, scratch: Scratch, events: Events, start: int, stop: int, moved: bool

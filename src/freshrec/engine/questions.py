@@ -7,9 +7,10 @@ import numpy as np
 from freshrec.arrays import Floats, Longs, Records, Rows
 from freshrec.engine import audience, factors, listings, partners
 from freshrec.engine.blend import serving, trail, training
+from freshrec.engine.blend.leaders import Board
 from freshrec.engine.blend.state import CANDIDATES, FEW_SEEN, MANY_SEEN
 from freshrec.engine.blend.trail import Trails
-from freshrec.engine.compiling import allocating, kernel
+from freshrec.engine.compiling import allocating, kernel, of_fixed_types
 from freshrec.engine.machine import prefetch_row
 from freshrec.engine.model import Model, Scratch
 from freshrec.ranking.records import ACTIVE, CANDIDATE, NEIGHBOUR, NEW
@@ -27,6 +28,10 @@ class Table(NamedTuple):
         ]
 
 
+def _packed(rows: Rows) -> Rows:
+    return np.array(rows, np.int32)
+
+
 def _table(rows: int, width: int, dtype: np.dtype[np.void]) -> Table:
     return Table(np.empty((rows, width), dtype), np.zeros(rows, np.int64))
 
@@ -40,7 +45,7 @@ def user_candidates(
     """
     seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN * stored
     table, newcomers = _table(len(users), CANDIDATES, CANDIDATE), np.empty(len(users), np.int32)
-    _candidates(model, scratch, model.trails, users, False, seen, stored, table, newcomers)
+    _candidates(model, scratch, model.trails, _packed(users), False, seen, stored, table, newcomers)
     return table, newcomers
 
 
@@ -54,6 +59,7 @@ def item_candidates(model: Model, scratch: Scratch, items: Rows) -> tuple[Table,
     return table, newcomers
 
 
+@of_fixed_types
 @kernel
 def _candidates(
     model: Model,
@@ -86,21 +92,41 @@ def _candidates(
             newcomers[index] = listings.newcomer_like(model.listings, users, item, now, seed)
 
 
-@allocating
 def blended(
     model: Model,
     scratch: Scratch,
-    board: tuple[Rows, Floats],
+    board: Board,
+    users: Rows,
+    candidates: tuple[Table, Rows],
+    count: int,
+    wall_time: float,
+) -> tuple[Rows, Floats, Longs]:
+    """Each user's list from their `user_candidates`: items (then -1), scores, and its length."""
+    shape, (table, newcomers) = (len(users), count), candidates
+    lists = (
+        np.full(shape, -1, np.int32),
+        np.zeros(shape, np.float32),
+        np.zeros(len(users), np.int64),
+    )
+    _blended(model, scratch, board, _packed(users), table, newcomers, count, wall_time, *lists)
+    return lists
+
+
+@of_fixed_types
+@allocating
+def _blended(
+    model: Model,
+    scratch: Scratch,
+    board: Board,
     users: Rows,
     table: Table,
     newcomers: Rows,
     count: int,
     wall_time: float,
-) -> tuple[Rows, Floats, Longs]:
-    """Each user's list from their `user_candidates`: items, scores, and each list's length."""
-    items = np.zeros((len(users), count), np.int32)
-    scores = np.zeros((len(users), count), np.float32)
-    lengths = np.zeros(len(users), np.int64)
+    items: Rows,
+    scores: Floats,
+    lengths: Longs,
+) -> None:
     for index in range(len(users)):
         kept, user = table.records[index, : table.lengths[index]], users[index]
         rows, values = serving.final_list(
@@ -109,7 +135,6 @@ def blended(
         lengths[index] = len(rows)
         for place in range(len(rows)):
             items[index, place], scores[index, place] = rows[place], values[place]
-    return items, scores, lengths
 
 
 def item_neighbours(model: Model, scratch: Scratch, items: Rows) -> Table:
@@ -127,10 +152,11 @@ def _item_neighbours(pairs: partners.Partners, items: Rows, best: Records, table
 
 def user_neighbours(model: Model, scratch: Scratch, users: Rows) -> Table:
     table = _table(len(users), model.rules.user_neighbours, NEIGHBOUR)
-    _user_neighbours(model, scratch, users, table)
+    _user_neighbours(model, scratch, _packed(users), table)
     return table
 
 
+@of_fixed_types
 @kernel
 def _user_neighbours(model: Model, scratch: Scratch, users: Rows, table: Table) -> None:
     half_life, best = model.rules.user_pair_half_life, scratch.bench.best

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Records, Rows
-from freshrec.engine import audience, factors, partners, pasts, popularity, selection
+from freshrec.arrays import Doubles, Records, Rows
+from freshrec.engine import audience, factor_steps, partners, pasts, popularity, selection
 from freshrec.engine.blend import gathering, serving
-from freshrec.engine.compiling import allocating, inner
+from freshrec.engine.compiling import allocating, inner, of_fixed_types
+from freshrec.engine.factor_state import bin_row
 from freshrec.engine.model import Model, Scratch
 from freshrec.ranking import scoring
 from freshrec.ranking.records import NEIGHBOUR, PAST
@@ -25,16 +26,17 @@ def _scan(
     scratch: Scratch,
     method: int,
     mixture: Doubles,
-    vectors: Floats,
+    user: int,
     marked: bool,
     viewer: int,
     limit: int,
     wall_time: float,
 ) -> int:
-    """Rank the catalogue into `bench.best`. `vectors` holds the user's, and room for an item's."""
+    """Rank the catalogue into `bench.best`."""
     bench, now, length = scratch.bench, model.clock[0]["now"], 0
+    time_bin = bin_row(model.factors, now)
     for item in range(model.clock[0]["items"]):
-        score = popularity.count(model.popularity, item)
+        score = 0.0 if method == _FACTORS else popularity.count(model.popularity, item)
         if method == _TRENDING:
             # What an item has lost to decay only grows, so most need no second look.
             if not selection.admits(bench.best, length, limit, score - scratch.item_faded[item]):
@@ -43,11 +45,7 @@ def _scan(
             scratch.item_faded[item] = score * 0.997 - decayed * 1.003
             score = decayed
         elif method == _FACTORS:
-            factors.item_vector(model.factors, item, now, vectors[1])
-            product = np.float32(0)
-            for k in range(vectors.shape[1]):
-                product += vectors[0, k] * vectors[1, k]
-            score = float(product)
+            score = float(factor_steps.lasting(model.factors, user, item, time_bin))
         if selection.admits(bench.best, length, limit, score) and serving.is_open(
             model, bench, marked, viewer, item, wall_time
         ):
@@ -90,6 +88,7 @@ def _terms(
     return terms
 
 
+@of_fixed_types
 @allocating
 def lists(
     model: Model,
@@ -103,17 +102,13 @@ def lists(
     bench, rules, viewer = scratch.bench, model.rules, -1 if model.rules.allow_seen else user
     now, most = model.clock[0]["now"], max(rules.neighbours, rules.user_neighbours)
     out = np.full((len(RIVALS), count), -1, np.int32)
-    vectors = np.empty((2, factors.vector_size(model.factors)), np.float32)
-    factors.user_vector(model.factors, user, now, vectors[0])
     near, past = np.empty(most, NEIGHBOUR), np.empty(rules.window, PAST)
     terms = np.empty(most * rules.window, _TERM)
     marked = gathering.mark_seen(model.history, bench, viewer)
     for method in (_TRENDING, _POPULAR, _FACTORS, _ITEM_CF, _USER_CF):
         length = 0
         if method >= _TRENDING or (method == _FACTORS and user >= 0 and model.clock[0]["ratings"]):
-            length = _scan(
-                model, scratch, method, mixture, vectors, marked, viewer, count, wall_time
-            )
+            length = _scan(model, scratch, method, mixture, user, marked, viewer, count, wall_time)
         elif method != _FACTORS and user >= 0:
             found = terms[: _terms(model, scratch, method, user, near, past, terms)]
             rows, scores = neighbour_sum(

@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 
 from freshrec.arrays import Hashes
 from freshrec.engine import factors, history, learning, model, tables
+from freshrec.engine.blend import leaders
 from freshrec.engine.event_ids import EventIds
 from freshrec.engine.users import Users
 from freshrec.ranking.catalogue import Catalogue
@@ -38,8 +39,15 @@ class State:
         self.generation = 0
         self.retraining: Retraining | None = None
         self.version = 0  # rises at every change; not stored
+        self._board, self._board_version = leaders.new_board(), 0
         self._seeded = (0, 0)
         self._grow(1, 1)
+
+    @property
+    def board(self) -> leaders.Board:
+        if self._board_version != self.version:
+            self._board.ready[:], self._board_version = False, self.version
+        return self._board
 
     def make_room(self, events: int) -> None:
         """Fit the arrays to the ids given out so far, and to this many new history entries."""

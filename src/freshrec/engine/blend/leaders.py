@@ -3,14 +3,28 @@
 An event adds its item at once. A review keeps the best, and lets a few other items try.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
+from freshrec.arrays import Flags, Records
 from freshrec.engine import listings, selection
 from freshrec.engine.blend import candidates, scoring
-from freshrec.engine.blend.state import POOL, REVIEW_SLICE, Bench, Blend
+from freshrec.engine.blend.state import LEADERS, POOL, REVIEW_SLICE, Bench, Blend
 from freshrec.engine.compiling import inlined, inner, kernel
 from freshrec.engine.model import Model
 from freshrec.ranking.records import ACTIVE, AWAY, NEW
+
+
+class Board(NamedTuple):
+    """The leaders in each mode's order, for one state of the model. It is filled on demand."""
+
+    ranked: Records  # (mode, LEADERS) of RANKED
+    ready: Flags  # by mode
+
+
+def new_board() -> Board:
+    return Board(np.zeros((NEW + 1, LEADERS), selection.RANKED), np.zeros(NEW + 1, np.bool_))
 
 
 @inlined
@@ -39,6 +53,15 @@ def score(model: Model, bench: Bench) -> int:
     return count
 
 
+@kernel
+def rank(model: Model, bench: Bench, board: Board, mode: int) -> None:
+    length = 0
+    for row in range(score(model, bench)):
+        item, shared = bench.items[row], bench.scores[mode, row]
+        length = selection.offer(board.ranked[mode], length, LEADERS, item, shared)
+    board.ready[mode] = True
+
+
 @inner
 def review(model: Model, bench: Bench) -> None:
     blend, clock, scores = model.blend, model.clock[0], bench.scores
@@ -62,5 +85,5 @@ def review(model: Model, bench: Bench) -> None:
             merit = max(scores[ACTIVE, row], scores[AWAY, row], scores[NEW, row])
             kept = selection.offer(bench.best, kept, POOL, item, merit)
     blend.leader_count[0] = 0
-    for rank in range(kept):
-        enter(blend, bench.best[rank]["row"])
+    for place in range(kept):
+        enter(blend, bench.best[place]["row"])

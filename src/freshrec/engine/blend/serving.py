@@ -3,7 +3,7 @@
 import numpy as np
 
 from freshrec.arrays import Floats, Records, Rows
-from freshrec.engine import listings, partners, selection
+from freshrec.engine import listings, partners
 from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
 from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_COLUMNS
 from freshrec.engine.blend.state import CANDIDATES, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
@@ -54,9 +54,7 @@ def explain(
         strongest = np.float32(1e-9)
         for signal in range(_SIGNALS):
             first, stop = SIGNAL_COLUMNS[signal, 0], SIGNAL_COLUMNS[signal, 1]
-            pull = network.pull(
-                weights, bench.personal, mode, units, inputs, row, first, stop
-            )
+            pull = network.pull(weights, bench.personal, mode, units, inputs, row, first, stop)
             pulls[signal] = max(sign * pull, np.float32(0))
             strongest = max(strongest, pulls[signal])
         why, scale = 0, np.float32(15) / strongest
@@ -97,25 +95,6 @@ def newcomer_for(model: Model, user: int) -> int:
     return -1
 
 
-@allocating
-def leader_board(model: Model, bench: Bench) -> tuple[Rows, Floats]:
-    """The leaders in each mode's order, and their shared scores."""
-    count = leaders.score(model, bench)
-    rows = np.empty((PERSONAL_SCORES, count), np.int32)
-    scores = np.empty((PERSONAL_SCORES, count), np.float32)
-    for mode in range(PERSONAL_SCORES):
-        length = 0
-        for row in range(count):
-            item, score = bench.items[row], bench.scores[mode, row]
-            length = selection.offer(bench.best, length, LEADERS, item, score)
-        for rank in range(count):
-            rows[mode, rank], scores[mode, rank] = (
-                bench.best[rank]["row"],
-                bench.best[rank]["score"],
-            )
-    return rows, scores
-
-
 @kernel
 def score_catalogue(model: Model, bench: Bench, out: Floats) -> None:
     """Write every item's shared score, by mode."""
@@ -144,7 +123,7 @@ def is_open(
 def _open_rows(
     model: Model,
     scratch: Scratch,
-    board: tuple[Rows, Floats],
+    board: leaders.Board,
     kept: Records,
     mode: int,
     viewer: int,
@@ -154,6 +133,8 @@ def _open_rows(
 ) -> tuple[int, int]:
     """Put the open candidates on the bench and then `count` open leaders. Returns both ends."""
     bench = scratch.bench
+    if not board.ready[mode]:
+        leaders.rank(model, bench, board, mode)
     marked = gathering.mark_seen(model.history, bench, viewer)
     bench.stamps[LISTED_MARK] += 1
     own = 0
@@ -166,14 +147,14 @@ def _open_rows(
     for row in range(own):
         scratch.item_shared[bench.items[row]] = bench.scores[mode, row]
     rows = own
-    for rank in range(board[0].shape[1]):
-        item = board[0][mode, rank]
+    for rank in range(model.blend.leader_count[0]):
+        item = board.ranked[mode, rank]["row"]
         if rows - own == count:
             break
         if not candidates.is_listed(bench, item) and is_open(
             model, bench, marked, viewer, item, wall_time
         ):
-            scratch.item_shared[item] = board[1][mode, rank]
+            scratch.item_shared[item] = board.ranked[mode, rank]["score"]
             rows = candidates.list_item(bench, rows, item)
     return own, rows
 
@@ -182,7 +163,7 @@ def _open_rows(
 def final_list(
     model: Model,
     scratch: Scratch,
-    board: tuple[Rows, Floats],
+    board: leaders.Board,
     kept: Records,
     newcomer: int,
     user: int,
