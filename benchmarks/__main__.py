@@ -80,8 +80,12 @@ def _machine() -> str:
     )
 
 
+class _TimeIsUp(BaseException):
+    """Not an `Exception`, which a client's retries would swallow."""
+
+
 def _time_is_up(*_: object) -> None:
-    raise TimeoutError("the section ran past --timeout")
+    raise _TimeIsUp("the section ran past --timeout")
 
 
 def main() -> int:
@@ -105,7 +109,7 @@ def main() -> int:
             signal.alarm(arguments.timeout)
             try:
                 import_module(f"benchmarks.{name}").run(bench)
-            except Exception:
+            except (Exception, _TimeIsUp):
                 traceback.print_exc()
                 failed.append(name)
             finally:

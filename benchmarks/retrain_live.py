@@ -20,6 +20,7 @@ from benchmarks.traffic import RATE, Traffic
 _TEN_MILLION = Size(200_000, 40_000, 10_000_000)
 _BEFORE_SECONDS, _AFTER_SECONDS = 3, 10
 _ASK_SECONDS = 0.02
+_FULL = "full lists"
 
 
 def run(bench: Bench) -> None:
@@ -79,8 +80,8 @@ def _measure(bench: Bench, size: Size) -> tuple[float, int]:
     )
     table.result(
         f"{name}: requests meanwhile",
-        f"{answers[False]} of {answers.total():,} failed",
-        target=table.Target("none fails", answers[True] > 0 and not answers[False]),
+        ", ".join(f"{count:,} {outcome}" for outcome, count in answers.most_common()),
+        target=table.Target("none fails", answers.keys() == {_FULL}),
     )
     table.result(
         f"{name}: event to list",
@@ -91,8 +92,8 @@ def _measure(bench: Bench, size: Size) -> tuple[float, int]:
 
 
 @contextmanager
-def _asking(address: str, size: Size) -> Iterator[Counter[bool]]:
-    """Counts the answers that are full lists, and all other outcomes. Half use the factors."""
+def _asking(address: str, size: Size) -> Iterator[Counter[str]]:
+    """Counts the requests by outcome. Half use the factors."""
     answers, stopping = Counter(), threading.Event()
 
     def ask(connection: http.client.HTTPConnection) -> None:
@@ -104,9 +105,12 @@ def _asking(address: str, size: Size) -> Iterator[Counter[bool]]:
                 connection.request("GET", f"/v1/recommendations?user={user}&method={next(methods)}")
                 response = connection.getresponse()
                 body = response.read()
-                answers[response.status == 200 and len(orjson.loads(body)["items"]) == 10] += 1
-            except (OSError, http.client.HTTPException):
-                answers[False] += 1
+                if response.status != 200:
+                    answers[f"with status {response.status}"] += 1
+                else:
+                    answers[_FULL if len(orjson.loads(body)["items"]) == 10 else "short lists"] += 1
+            except (OSError, http.client.HTTPException) as error:
+                answers[f"with {type(error).__name__}"] += 1
                 connection.close()
 
     connection = http.client.HTTPConnection(address, timeout=5)

@@ -35,14 +35,14 @@ class Formula(NamedTuple):
 
 # The Redis coefficients: what each key takes, with its name and Redis's own overhead. The section
 # prints the measured values beside these, so update them from there when a stored format changes.
-USER_KEY_BYTES = {"recs": 970, "similar_users": 480, "profile": 1200, "history": 110}
-ITEM_KEY_BYTES = {"similar": 1450, "item": 1400}
+USER_KEY_BYTES = {"recs": 900, "similar_users": 520, "profile": 1250, "history": 110}
+ITEM_KEY_BYTES = {"similar": 1400, "item": 1610}
 EVENT_BYTES = {"history": PAST.itemsize, "profile": 4}  # an entry, and a row among the older items
 ITEM_DATA_BYTES = 300  # an item's part of the catalogue, the shared scores and the factors
 EMPTY_REDIS_BYTES = 2e6
 
 # The worker's, beyond the engine's arrays, whose rows are read from their layouts.
-EMPTY_WORKER_BYTES = 210e6  # Python, numba and the kernels
+EMPTY_WORKER_BYTES = 155e6  # Python, numba and the kernels, as PSS beside another such process
 ID_BYTES = 64 + 32 + 8 + 40  # a string, its row number, and their places in a list and a dict
 MARK_BYTES = 32  # the publisher's notes on a row
 INDEX_BYTES = 6  # for an entry of history

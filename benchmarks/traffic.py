@@ -3,6 +3,7 @@
 A delay runs from the time at which the event was due, so a stalled sender hides nothing.
 """
 
+import gc
 import math
 import multiprocessing
 import threading
@@ -28,6 +29,7 @@ from freshrec.settings.kafka import KafkaSettings
 RATE = 5000
 PROBES_A_SECOND = 500
 _TICK_SECONDS = 0.002
+_DIFFERENT_EVENTS = 500_000  # after which their pairs come round again
 
 METHOD = (
     "Events are sent on a fixed schedule. Each pairs a user and an item that are drawn apart by "
@@ -60,8 +62,10 @@ class Traffic:
     """Goes on from where a generated stream ends."""
 
     def __init__(self, bench: Bench, size: Size) -> None:
-        self._sample = Batch.join(list(islice(bench.stream(size), 10)))
-        self._rng, self._began = np.random.default_rng(0), time.monotonic()
+        sample = Batch.join(list(islice(bench.stream(size), 10)))
+        self._events = _drawn(sample, min(size.events, _DIFFERENT_EVENTS))
+        self._began = time.monotonic()
+        gc.freeze()  # or each full collection would stall the sender
 
     @contextmanager
     def flowing(
@@ -69,10 +73,8 @@ class Traffic:
     ) -> Iterator[Sent]:
         """Send while the block runs. The events are looked for under `prefix`, or in profiles."""
         every = max(rate // PROBES_A_SECOND, 1)
-        events, prefix = (
-            self._drawn(200_000 // every * every),
-            prefix or deployment.store.keys.profile,
-        )
+        events = self._events[: len(self._events) // every * every]
+        prefix = prefix or deployment.store.keys.profile
         keys = [prefix + key for key, _, _ in events[::every]]
         sent, stopping = Sent(), threading.Event()
         context = multiprocessing.get_context("spawn")
@@ -113,16 +115,16 @@ class Traffic:
             pipe.send(math.ceil(sent.events / every))
             sent.delays = pipe.recv()
 
-    def _drawn(self, count: int) -> list[tuple[bytes, bytes, int]]:
-        """Each event's key, its text with a gap for the time, and its partition."""
-        sample, partitions = self._sample, KafkaSettings().partitions
-        events = []
-        for user, item in self._rng.integers(len(sample), size=(count, 2)).tolist():
-            key = sample.users[user].encode()
-            fields = key, sample.items[item].encode(), sample.ratings[item]
-            text = b'{"user":"%b","item":"%b","rating":%g,"ts":%%.6f}' % fields
-            events.append((key, text, _hash(key) % partitions))
-        return events
+
+def _drawn(sample: Batch, count: int) -> list[tuple[bytes, bytes, int]]:
+    """Each event's key, its text with a gap for the time, and its partition."""
+    events, partitions = [], KafkaSettings().partitions
+    for user, item in np.random.default_rng(0).integers(len(sample), size=(count, 2)).tolist():
+        key = sample.users[user].encode()
+        fields = key, sample.items[item].encode(), sample.ratings[item]
+        text = b'{"user":"%b","item":"%b","rating":%g,"ts":%%.6f}' % fields
+        events.append((key, text, _hash(key) % partitions))
+    return events
 
 
 @cache
