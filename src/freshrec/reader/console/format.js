@@ -10,7 +10,11 @@ const UNITS = [
 
 export const whole = digits({ maximumFractionDigits: 0 });
 export const short = digits({ notation: "compact", maximumSignificantDigits: 3 });
-export const weight = digits({ notation: "compact", minimumFractionDigits: 1 });
+export const weight = digits({
+  notation: "compact",
+  minimumFractionDigits: 1,
+  maximumFractionDigits: 1,
+});
 export const score = digits({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const percent = digits({ style: "percent", minimumFractionDigits: 1 });
 export const roundPercent = digits({ style: "percent", maximumFractionDigits: 1 });
@@ -25,7 +29,11 @@ export const span = orDash((seconds) => {
 });
 
 export const ago = (seconds) => (seconds < 1 ? "just now" : `${span(Math.round(seconds))} ago`);
-export const moment = (unixSeconds) => new Date(unixSeconds * 1000).toLocaleString();
+export const moment = (unixSeconds) =>
+  new Date(unixSeconds * 1000).toLocaleString(undefined, {
+    dateStyle: "medium",
+    timeStyle: "medium",
+  });
 
 export const label = (name) => name[0].toUpperCase() + name.slice(1).replaceAll("_", " ");
 export const sentence = (words) => words[0].toUpperCase() + words.slice(1).replace(/\.?$/, ".");

@@ -141,7 +141,7 @@ function listOf({ items, source }, method, before, mayRate) {
   if (!items.length) return blank("No item is left to recommend. Rate one to add it.");
   const fallback = [
     `The list falls back on ${source}: ${method} has nothing to go on for `,
-    text(shown.user),
+    html("strong", {}, text(shown.user)),
     ".",
   ];
   return [
