@@ -99,7 +99,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]")
     value = value.item() if isinstance(value, np.generic) else value
-    return None if value != value else value
+    is_pandas_na = type(value).__name__ == "NAType"  # which refuses to be compared
+    return None if is_pandas_na or value != value else value
 
 
 def _numbers(column: Any, rows: int) -> tuple[Doubles, Any]:
@@ -109,6 +110,8 @@ def _numbers(column: Any, rows: int) -> tuple[Doubles, Any]:
     """
     if hasattr(column, "dtype") and _is_column(column):
         column = np.asarray(column)
+        if column.ndim > 1:
+            raise ValueError(f"a column must have one dimension, not the shape {column.shape}")
         if column.dtype.kind == "M":
             column = (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         if column.dtype.kind in "fiu":

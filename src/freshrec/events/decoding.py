@@ -127,7 +127,7 @@ def _operation(document: Mapping[str, Any]) -> tuple[str, str, Op]:
     def needed(field: str) -> str:
         return text_id(given.get(field), field)
 
-    match str(given["op"]).casefold():
+    match isinstance(given["op"], str) and given["op"].casefold():
         case "item":
             return "", needed("item"), _item_update(given)
         case "unrate":

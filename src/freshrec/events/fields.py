@@ -137,6 +137,8 @@ def event_weight(value: object, weights: dict[str, float]) -> float:
     """The weight of an event's `type`, from `EventSettings.weights`."""
     if value is None or value == "":
         return 1.0
+    if isinstance(value, list | dict):
+        raise InvalidEventError("unknown_type", "type must be text")
     name = str(value)
     weight = weights.get(name)
     if weight is None and (weight := weights.get(plain_name(name))) is None:
