@@ -3,9 +3,12 @@
 import numpy as np
 
 from freshrec.arrays import Rows
-from freshrec.engine import popularity, questions, rivals
+from freshrec.engine import listings, pasts, popularity, questions, rivals
+from freshrec.engine.blend import serving, trail
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
+from freshrec.ranking import methods, scoring, variety
+from freshrec.ranking.records import NEW
 
 DEPTH = 10
 JUDGED = ("blend", *rivals.RIVALS)
@@ -22,6 +25,7 @@ class Judge:
     def __init__(self, state: State) -> None:
         self._state = state
         self._mixture = popularity.mixture(state.settings.trending_half_life)
+        self._depth = variety.depth(DEPTH, state.settings.max_per_tag)
 
     def user_row(self, user_id: str) -> int:
         row = self._state.users.rows.get(user_id, -1)
@@ -38,17 +42,55 @@ class Judge:
 
     def blend(self, user: int, frozen: Frozen) -> Rows:
         """The reader's list from that personal part and the current shared scores."""
-        state, users = self._state, np.array([user], np.int32)
-        items, _, _ = questions.blended(
-            state.model, state.scratch, state.board, users, frozen, DEPTH, self._now()
-        )
-        return np.asarray(items[0])
+        model, rows = self._state.model, self._merged(user, frozen)
+        if len(rows) < self._depth and model.blend.leader_count[0] < model.clock[0]["items"]:
+            rows = self._topped_up(user, frozen)
+        return self._cut(rows)
 
     def lists(self, user: int, frozen: Frozen) -> Rows:
         """(method, DEPTH): the items of each of JUDGED, and then -1."""
         state = self._state
-        others = rivals.lists(state.model, state.scratch, self._mixture, user, DEPTH, self._now())
+        request = self._depth, self._now()
+        others = rivals.lists(state.model, state.scratch, self._mixture, user, *request)
+        if self._depth > DEPTH:
+            others = np.array([self._cut(rows[rows >= 0]) for rows in others])
         return np.concatenate((self.blend(user, frozen)[None], others))
+
+    def _merged(self, user: int, frozen: Frozen) -> Rows:
+        state, users = self._state, np.array([user], np.int32)
+        items, _, lengths = questions.blended(
+            state.model, state.scratch, state.board, users, frozen, self._depth, self._now()
+        )
+        return items[0, : lengths[0]]
+
+    def _topped_up(self, user: int, frozen: Frozen) -> Rows:
+        """The blend where candidates and leaders are too few, so the catalogue fills the rest."""
+        model, scratch = self._state.model, self._state.scratch
+        items, now = int(model.clock[0]["items"]), self._now()
+        rows = self._merged(user, (frozen[0], np.full(1, -1, np.int32)))
+        closes_at = np.empty(items)
+        listings.closing_times(model.listings, np.arange(items, dtype=np.int32), now, closes_at)
+        open_ = closes_at > now
+        if user >= 0 and not model.rules.allow_seen:
+            open_[pasts.of_user(model.history, user)["item"]] = False
+        newcomer = int(frozen[1][0])
+        shown = newcomer >= 0 and open_[newcomer]
+        open_[rows] = False
+        shared = np.empty((NEW + 1, items), np.float32)
+        serving.score_catalogue(model, scratch.bench, shared)
+        mode = NEW
+        if user >= 0 and model.trails.user_steps[user, trail.ITEM]:
+            mode = scoring.mode_of(model.trails.user_last[user], now)
+        rows = np.append(rows, methods.by_scores(shared[mode], open_, self._depth - len(rows)).rows)
+        return scoring.with_newcomer(rows, shared[mode, rows], newcomer)[0] if shown else rows
+
+    def _cut(self, rows: Rows) -> Rows:
+        """The first DEPTH of a ranking, under the cap per tag, and then -1."""
+        if cap := self._state.settings.max_per_tag:
+            rows = rows[variety.places(self._state.catalogue, rows, cap, DEPTH)[:DEPTH]]
+        if len(rows) < DEPTH:
+            rows = np.pad(rows, (0, DEPTH - len(rows)), constant_values=-1)
+        return rows
 
     def _now(self) -> float:
         return float(self._state.model.clock["now"][0])

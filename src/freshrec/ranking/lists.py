@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from freshrec.arrays import Flags, Rows
-from freshrec.ranking import methods, reasons, scoring
+from freshrec.ranking import methods, reasons, scoring, variety
 from freshrec.ranking.methods import NOTHING, Ranked
 from freshrec.ranking.query import (
     Answer,
@@ -19,7 +19,6 @@ from freshrec.ranking.query import (
 from freshrec.ranking.records import NEW, SCORE_STEP, ItemRecord, Profile
 from freshrec.ranking.view import View
 
-_VARIETY_DEPTH = 8  # times the list's length: how far down a cap per tag looks for other tags
 _NO_ROWS = np.empty(0, np.int32)
 
 Explain = Callable[[int, float], Reason]
@@ -65,11 +64,12 @@ def recommend(view: View, query: Query, evidence: Evidence, wall_time: float) ->
             page.top_up(source, personal.mode)
             return page.answer(profile.newcomer if profile else -1)
         case "item_cf":
-            if terms := methods.item_terms(view, evidence, visit):
+            terms = methods.item_terms(view, evidence, visit)
+            page.add("item_cf", methods.by_neighbours(view, terms, open_, count))
+            if terms and page.source:
                 page.explain = lambda row, score: reasons.of_item_neighbours(
                     view, terms, row, score
                 )
-            page.add("item_cf", methods.by_neighbours(view, terms, open_, count))
         case "user_cf":
             page.add(
                 "user_cf", methods.by_neighbours(view, methods.user_terms(evidence), open_, count)
@@ -161,7 +161,7 @@ class _Page:
         self._cap = query.max_per_tag or view.shared.max_per_tag
         self._ranked = NOTHING
         self._own = 0  # how many come from the first ranking
-        self.depth = len(self._served) + query.k * (_VARIETY_DEPTH if self._cap else 1)
+        self.depth = len(self._served) + variety.depth(query.k, self._cap)
         self.source = ""
         self.explain: Explain | None = None
 
@@ -205,7 +205,7 @@ class _Page:
             fresh = np.array([item_mark(ids[row]) not in served for row in rows.tolist()], np.bool_)
             rows, scores = rows[fresh], scores[fresh]
         if self._cap:
-            places = self._varied(rows, self._cap)
+            places = variety.places(self._view.catalogue, rows, self._cap, query.k, query.tags)
             rows, scores = rows[places], scores[places]
         listed, values = rows[: query.k].tolist(), scores[: query.k].tolist()
         items = [ids[row] for row in listed]
@@ -226,24 +226,3 @@ class _Page:
         if self.explain and (row in own or row == newcomer):
             return self.explain(row, score)
         return Reason({self.source if row in own else "filler": score}, [])
-
-    def _varied(self, rows: Rows, cap: int) -> list[int]:
-        """The places of `rows` that keep within the cap, then the others to keep the list full."""
-        tags_of = self._view.catalogue.tags.get
-        counts: dict[str, int] = {}
-        full: set[str] = set()
-        within: list[int] = []
-        over: list[int] = []
-        for place, row in enumerate(rows.tolist()):
-            tags = tags_of(row, ())
-            if not full.isdisjoint(tags):
-                over.append(place)
-                continue
-            for tag in tags:
-                counts[tag] = counts.get(tag, 0) + 1
-                if counts[tag] == cap and tag not in self._query.tags:
-                    full.add(tag)
-            within.append(place)
-            if len(within) == self._query.k:
-                break
-        return within + over

@@ -46,7 +46,7 @@ def personal_part(view: View, evidence: Evidence, visit: Rows) -> Personal:
     parts = [evidence.items[row].candidates for row in visit.tolist() if row in evidence.items]
     if parts:
         return Personal(ACTIVE, joined([*parts, profile.candidates] if profile else parts))
-    if profile:
+    if profile and len(profile.trail):
         return Personal(scoring.mode_of(profile.last_time, view.shared.now), profile.candidates)
     return Personal(NEW, _NO_CANDIDATES)
 
