@@ -6,7 +6,7 @@ import numpy as np
 
 from freshrec.arrays import Doubles, Flags, Longs, Records, Rows
 from freshrec.engine import tables
-from freshrec.engine.compiling import inlined, kernel
+from freshrec.engine.compiling import inlined, inner, kernel
 from freshrec.engine.machine import count_bits, lowest_bit, mix
 
 TAG_BITS = 64  # tags are numbered as they appear, and share a bit beyond this many
@@ -21,7 +21,7 @@ LISTING = np.dtype(
         ("closes_at", "f8"),  # wall time, 0 for never, and -1 while hidden
         ("expires_at", "f8"),  # wall time, or 0
         ("born_at", "f8"),  # the creation or else the first event; 0 before either
-        ("announced_at", "f8"),
+        ("announced_at", "f8"),  # 0 for a catalogue that came before any event, and has no times
         ("seed", "u8"),  # a hash of the id
     ]
 )
@@ -77,6 +77,34 @@ def announce(listings: Listings, item: int, bits: set[int], time: float) -> None
 
 
 @inlined
+def _is_newcomer(listings: Listings, users: Rows, item: int, now: float) -> bool:
+    """An item is new for a week. One whose announcement has no time is, until it has a user."""
+    announced_at = listings.item_listings[item]["announced_at"]
+    recent = now - announced_at < _NEWCOMER_SECONDS or (announced_at == 0 and users[item] == 0)
+    return bool(recent and users[item] < _NEWCOMER_USERS and closes_at(listings, item, now) > 0)
+
+
+@inner
+def readmit(listings: Listings, users: Rows, item: int, now: float) -> None:
+    """Give an item that a long catalogue pushed out of its rings the place of one no longer new."""
+    tags = tags_of(listings, item)
+    if not tags or users[item] or not _is_newcomer(listings, users, item, now):
+        return
+    while tags:
+        bit, spent = lowest_bit(tags), -1
+        tags &= tags - 1
+        for place in range(min(listings.announcements[bit], _NEWCOMERS_PER_TAG)):
+            other = listings.newcomers[bit, place] - 1
+            if other == item:
+                spent = -1
+                break
+            if not _is_newcomer(listings, users, other, now):
+                spent = place
+        if spent >= 0:
+            listings.newcomers[bit, spent] = item + 1
+
+
+@inlined
 def overlap(tags: int, others: int) -> float:
     """The share of two items' tags that both have."""
     return count_bits(tags & others) / max(count_bits(tags | others), 1)
@@ -93,12 +121,7 @@ def newcomer_like(listings: Listings, users: Rows, item: int, now: float, draw: 
         for place in range(min(listings.announcements[bit], _NEWCOMERS_PER_TAG)):
             other = listings.newcomers[bit, place] - 1
             listing = listings.item_listings[other]
-            if (
-                other != item
-                and users[other] < _NEWCOMER_USERS
-                and now - listing["announced_at"] < _NEWCOMER_SECONDS
-                and closes_at(listings, other, now) > 0
-            ):
+            if other != item and _is_newcomer(listings, users, other, now):
                 luck = 1 + np.float64(mix(draw ^ listing["seed"])) * 2.0**-64
                 fit = overlap(tags, listing["tags"]) * luck
                 if fit > best:

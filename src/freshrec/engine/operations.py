@@ -36,7 +36,9 @@ def update_item(
     if listing["closes_at"] != was_closing or update.created_at is not None:
         changes.eligibility = True
     model.listings.in_use[:] |= (listing["tags"] != 0, listing["closes_at"] != 0)
-    if not hidden:
+    if not hidden and was_closing < 0 and model.partners.item_users[row]:
+        leaders.reinstate(model, state.scratch.bench, row)
+    elif not hidden:
         leaders.reconsider(model.blend, row)
     changes.pages.add(row // PAGE_ITEMS)
     changes.touch([], [row])
@@ -54,14 +56,17 @@ def merge(state: State, visitor_id: str, account_id: str, time: float, changes: 
     users = state.users
     if time <= users.cutoff(visitor_id):
         return
+    visitor = users.rows.get(visitor_id)
+    is_alias = visitor is not None and users.ids[visitor] != visitor_id
     if time <= (cutoff := users.cutoff(account_id)):
-        forget(state, visitor_id, cutoff, changes)  # the visitor was that person
+        if not is_alias:  # the visitor was that person; an alias stands for someone else by now
+            forget(state, visitor_id, cutoff, changes)
         return
-    account, visitor = _user_row(state, account_id), users.rows.get(visitor_id)
-    if visitor == account:
+    account = _user_row(state, account_id)
+    if users.rows.get(visitor_id) == account:
         return
     names = [visitor_id]
-    if visitor is not None and users.ids[visitor] != visitor_id:
+    if visitor is not None and is_alias:
         # A shared device: the visitor's past stays with the first account.
         users.aliases[visitor].remove(visitor_id)
     elif visitor is not None:

@@ -16,6 +16,7 @@ def exercise(engine: "Engine") -> None:
     """Spoils `engine`."""
     events = [
         *({"user": n % 3 + 1, "item": n % 5 + 1, "rating": 1, "id": n + 1} for n in range(20)),
+        {"op": "item", "item": 1, "title": "A title"},
         {"op": "item", "item": 1, "hidden": True},
         {"op": "item", "item": 1, "hidden": False},
         {"op": "unrate", "user": 1, "item": 1},

@@ -68,6 +68,7 @@ def review(model: Model, bench: Bench) -> None:
     for _ in range(REVIEW_SLICE):
         clock["reviewed"] = (clock["reviewed"] + 1) % clock["items"]
         enter(blend, clock["reviewed"])
+        listings.readmit(model.listings, model.partners.item_users, clock["reviewed"], clock["now"])
     count = score(model, bench)
     # Each mode's scores have an offset of their own, so they are compared about their means.
     for mode in (ACTIVE, AWAY, NEW):
@@ -87,3 +88,10 @@ def review(model: Model, bench: Bench) -> None:
     blend.leader_count[0] = 0
     for place in range(kept):
         enter(blend, bench.best[place]["row"])
+
+
+@kernel
+def reinstate(model: Model, bench: Bench, item: int) -> None:
+    """Let an item that was hidden compete with the leaders now."""
+    enter(model.blend, item)
+    review(model, bench)

@@ -47,10 +47,14 @@ def remove(trails: Trails, user: int, item: int) -> None:
 
 @inlined
 def push(trails: Trails, user: int, item: int, liking: float, time: float) -> None:
-    """Put an event in its place in time, instead of any earlier one on its item."""
+    """Put an event in its place in time. Of two events on one item, the newer stays."""
     steps = trails.user_steps
-    remove(trails, user, item)
     passed = np.float32(time - trails.user_last[user])
+    if passed < 0:
+        held = _step_of(trails, user, item)
+        if held < LENGTH and steps[user, AGE + held] < -passed:
+            return
+    remove(trails, user, item)
     place = 0
     if passed >= 0:
         trails.user_last[user] = time
