@@ -1,5 +1,6 @@
 """The Python API: the worker's engine and the reader's ranking, in one object."""
 
+import math
 import os
 import secrets
 import threading
@@ -66,10 +67,7 @@ class Recommender:
 
     def send(self, *events: Mapping[str, Any]) -> None:
         """Learn events written as they would be for Kafka, operations included."""
-        messages = (
-            orjson.dumps(dict(event), option=orjson.OPT_SERIALIZE_NUMPY) for event in events
-        )
-        batch = self._decoder.documents(map(parse, messages), repeat(time.time()))
+        batch = self._decoder.documents(map(_as_sent, events), repeat(time.time()))
         for row, op in batch.ops.items():
             if isinstance(op, Rejected):
                 raise fields.InvalidEventError(op.reason, f"event {row}: {op.detail}")
@@ -107,7 +105,7 @@ class Recommender:
     ) -> list[Listed]:
         query, wall_time = _query(k, method, **filters), time.time()
         with self._lock:
-            rows = list(map(self._row, users))
+            rows = list(map(self._row, _several(users)))
             if query == Query(k):
                 return self._asking.blended(np.array(rows, np.int32), k, wall_time)
             return [_listed(self._asking.answer(row, query, wall_time)) for row in rows]
@@ -129,7 +127,7 @@ class Recommender:
 
     def similar_items(self, item: Id, k: int = 10, **filters: Any) -> Listed:
         """The item's neighbours with `W`, then items with its tags; else what is trending."""
-        query, item_id = _query(k, "item_cf", **filters), text_ids(item, "item")[0]
+        query, item_id = _query(k, "item_cf", **filters), _one_id(item, "item")
         with self._lock:
             row = self._engine.catalogue.rows.get(item_id)
             record = None if row is None else self._asking.evidence(None, [row]).items[row]
@@ -146,7 +144,7 @@ class Recommender:
 
     def rank(self, user: Id | None, items: Iterable[Id]) -> Listed:
         """The given items in the user's order, less those that are hidden or expired."""
-        item_ids = text_ids(list(items), "item")
+        item_ids = text_ids(list(_several(items)), "item")
         with self._lock:
             profile = self._asking.profile(self._row(user))
             evidence = self._asking.evidence(profile, lists.wanted_for_rank(profile))
@@ -154,7 +152,7 @@ class Recommender:
 
     def predict(self, user: Id, item: Id) -> float:
         """The rating that the user would give now. An unknown user or item counts as average."""
-        item_id = text_ids(item, "item")[0]
+        item_id = _one_id(item, "item")
         with self._lock:
             engine = self._engine
             row = engine.catalogue.rows.get(item_id, -1)
@@ -167,9 +165,10 @@ class Recommender:
                 return []
             past = pasts.of_user(self._engine.learned.model.history, row)
             ids = self._engine.catalogue.ids
+            values = map(float, past["value"].astype(str))  # 4.1, not float32's 4.0999999
             return [
                 {"item": ids[item], "ts": ts, "rating" if rated else "weight": value}
-                for ts, item, value, rated in past.tolist()
+                for (ts, item, _, rated), value in zip(past.tolist(), values, strict=True)
             ]
 
     def retrain(self) -> "Verdict":
@@ -206,9 +205,35 @@ class Recommender:
     def _row(self, user: Id | None) -> int:
         if user is None:
             return -1
-        return self._engine.users.rows.get(
-            user if type(user) is str else text_ids(user, "user")[0], -1
-        )
+        return self._engine.users.rows.get(user if type(user) is str else _one_id(user, "user"), -1)
+
+
+def _one_id(given: Any, field: str) -> str:
+    return text_ids([given], field)[0]
+
+
+def _several(ids: Iterable[Any]) -> Iterable[Any]:
+    """A single text is one id, not its letters."""
+    return [ids] if isinstance(ids, str) else ids
+
+
+def _as_sent(event: Mapping[str, Any]) -> object:
+    """The event as a worker would read it. JSON has no infinity, which must not pass as null."""
+    if not isinstance(event, Mapping):
+        return Rejected("not_an_object", "an event is one mapping")
+    spelled = {
+        key: str(value) if isinstance(value, float | np.floating) and math.isinf(value) else value
+        for key, value in event.items()
+    }
+    try:
+        return parse(orjson.dumps(spelled, default=_as_json, option=orjson.OPT_SERIALIZE_NUMPY))
+    except orjson.JSONEncodeError as error:
+        return Rejected("bad_json", str(error))
+
+
+def _as_json(value: Any) -> object:
+    """For what orjson does not take, such as pandas' times and sets of tags."""
+    return value.isoformat() if isinstance(value, datetime) else list(value)
 
 
 def _query(
@@ -227,8 +252,10 @@ def _query(
         raise ValueError(f"method must be one of {', '.join(METHODS)}")
     if not isinstance(k, int | np.integer) or k < 1:
         raise ValueError("k must be a whole number of 1 or more")
-    if max_per_tag is not None and max_per_tag < 1:
-        raise ValueError("max_per_tag must be 1 or more")
+    if max_per_tag is not None and not (
+        isinstance(max_per_tag, int | np.integer) and max_per_tag > 0
+    ):
+        raise ValueError("max_per_tag must be a whole number of 1 or more")
     tags, excluded, visit = (
         () if given is None else tuple(text_ids(given, name))
         for name, given in (("tag", tag), ("exclude", exclude), ("recent", recent))
