@@ -347,6 +347,7 @@ def main() -> int:
     parser.add_argument("--sabotage", choices=SABOTAGE)
     options, folder = parser.parse_args(), Path(mkdtemp(prefix="freshrec-faults-"))
     print(f"Logs are in {folder}, which is kept if anything fails.")
+    Engine.warm_up(ModelSettings())  # compile once, and not in every worker
     if broken := run(options, folder):
         print(f"{len(broken)} violations:", *broken[:10], *broken[10:][-3:], sep="\n  ")
         return 1

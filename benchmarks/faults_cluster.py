@@ -23,10 +23,12 @@ from benchmarks.faults import freshrec, healths
 from deploy.local import Kafka, Redis, RedisCluster, free_port
 from deploy.local.process import wait_until
 from freshrec import synthetic
+from freshrec.engine.core import Engine
 from freshrec.events.encoding import encode
 from freshrec.log import encode_position
 from freshrec.log.kafka import KafkaLog
 from freshrec.settings.kafka import KafkaSettings
+from freshrec.settings.model import ModelSettings
 from freshrec.settings.redis import RedisSettings
 from freshrec.store import open_store
 from freshrec.store.formats import HEADER
@@ -132,6 +134,7 @@ def main() -> int:
     parser.add_argument("--events", type=int, default=200_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    Engine.warm_up(ModelSettings())  # compile once, and not in every worker
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory()))
         kafka = stack.enter_context(Kafka(folder / "kafka")).address
