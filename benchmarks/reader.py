@@ -6,7 +6,8 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import NamedTuple
 
@@ -193,6 +194,10 @@ def _load(server: Process, seconds: int, script: list[object]) -> Figures:
     before = _cpu_seconds(server.pid)
     report = subprocess.run(command, check=True, capture_output=True, text=True).stdout
     cpu = _cpu_seconds(server.pid) - before
+    # One more request waits behind those that wrk abandoned, which the next case must not pay for.
+    with closing(HTTPConnection(server.address, timeout=60)) as connection:
+        connection.request("GET", "/v1/recommendations?user=u0")
+        connection.getresponse().read()
     if "Non-2xx" in report or "Socket errors" in report:
         raise RuntimeError(f"requests failed:\n{report}\n{server.log_file.read_text()}")
 
@@ -202,7 +207,7 @@ def _load(server: Process, seconds: int, script: list[object]) -> Figures:
 
     return Figures(
         found(r"Requests/sec: *([\d.]+)()"),
-        1e6 * cpu / found(r"(\d+)() requests in"),
+        1e6 * cpu / max(found(r"(\d+)() requests in"), 1),
         found(r" 50% +([\d.]+)(\w+)"),
         found(r" 99% +([\d.]+)(\w+)"),
     )
