@@ -32,7 +32,7 @@ def of_blend(
             for source in visit.tolist()
             if source in evidence.items and row in evidence.items[source].candidates["item"]
         ]
-        if evidence.profile and not sources:
+        if evidence.profile and not sources and part > 0 and any(shares):
             trail = evidence.profile.trail[:NO_SOURCE].tolist()
             sources = [trail[place] for place in (first, second) if place < len(trail)]
     # What is left over comes from the list's rules: a newcomer's place, or topping up.

@@ -24,6 +24,7 @@ from freshrec.engine.model import Model, Scratch
 from freshrec.engine.vectors import WIDTH, first_equal, load16, log2, store, total
 
 _HABIT_ENTRIES = 128
+_SUITED_LEADERS = 8  # of LEADING: these go to the best leaders that suit the user
 _GAINS, _PROMISE = range(2)
 _TABLE = np.zeros((2, WIDTH), np.float32)
 # A sum becomes the input log(1 + gain × sum).
@@ -82,8 +83,8 @@ def _sort_by_promise(sieve: Sieve, mask: Floats, found: int) -> None:
 @inlined
 def _describe_walker(
     model: Model, trails: Trails, walker: int, user: int, scratch: Scratch
-) -> None:
-    """Write the context, and how well the trail's items were liked by tag."""
+) -> float:
+    """Write the context, and how well the trail was liked by tag. Returns the best tag's value."""
     steps, context, tastes = trails.user_steps, scratch.bench.context, scratch.sieve.tastes
     for bit in range(len(tastes)):
         tastes[bit] = 0
@@ -98,8 +99,10 @@ def _describe_walker(
             tastes[lowest_bit(tags)] += steps[walker, trail.LIKING + step] + np.float32(0.25)
             tags &= tags - 1
         length += 1
-    for bit in range(len(tastes)):
+    favourite = 0.0
+    for bit in range(len(tastes) if model.listings.in_use[listings.TAGS] else 0):
         tastes[bit] /= math.sqrt(length + 1)
+        favourite = max(favourite, tastes[bit])
     entries = model.history.user_heads[user]["length"] if user >= 0 else length
     gap = steps[walker, trail.AGE + 1] if length > 1 else 1800
     last = max(trail.item_at(trails, walker, 0), 0)
@@ -109,6 +112,24 @@ def _describe_walker(
     context[4] = steps[walker, trail.LIKING] / 2
     context[5] = math.log2(1 + model.partners.item_users[last]) / 4 - 1
     context[6] = 1.0 if gap == 0 else 0.0
+    return favourite
+
+
+@inlined
+def _tag_taste(sieve: Sieve, tags: int) -> np.float32:
+    liking, waiting = np.float32(0), tags
+    while waiting:
+        liking += sieve.tastes[lowest_bit(waiting)]
+        waiting &= waiting - 1
+    return np.float32(liking / max(count_bits(tags), 1))
+
+
+@inlined
+def _suits(model: Model, sieve: Sieve, item: int, favourite: float) -> bool:
+    """Whether a leader has the user's tags or, failing tags, anything else that speaks for it."""
+    if favourite > 0:
+        return bool(_tag_taste(sieve, listings.tags_of(model.listings, item)) >= 0.6 * favourite)
+    return bool(sieve.item_places[item] > 0)
 
 
 @inlined
@@ -142,7 +163,7 @@ def collect(
         model.audience, history, trails, walker, user, scratch.tally, bench, sieve, found
     )
     _sort_by_promise(sieve, bench.mask, found)
-    _describe_walker(model, trails, walker, user, scratch)
+    favourite = _describe_walker(model, trails, walker, user, scratch)
 
     bench.stamps[LISTED_MARK] += 1
     rows = seen_rows = 0
@@ -159,6 +180,9 @@ def collect(
             item = model.blend.leaders[index - found]
         index += 1
         if item < 0 or is_listed(bench, item) or listings.closes_at(model.listings, item, now) < 0:
+            continue
+        choosy = index > found and wanted - (rows - seen_rows) <= _SUITED_LEADERS
+        if choosy and not _suits(model, sieve, item, favourite):
             continue
         seen = index <= 0 or gathering.is_seen(history, bench, marked, user, item)
         if seen and seen_rows == most_seen:
@@ -177,12 +201,8 @@ def collect(
         store(bench.inputs, row, columns.SUMS, log2(sums * load16(_TABLE, _GAINS, 0) + 1) * 0.35)
         taste = factors.affinity(model.factors, user, item) if user >= 0 else np.float32(0)
         bench.inputs[row, columns.TASTE] = min(max(2 * float(taste), -2.0), 2.0)
-        tags = waiting = listings.tags_of(model.listings, item)
-        liking = np.float32(0)
-        while waiting:
-            liking += sieve.tastes[lowest_bit(waiting)]
-            waiting &= waiting - 1
-        bench.inputs[row, columns.TAG_TASTE] = liking / max(count_bits(tags), 1)
+        tags = listings.tags_of(model.listings, item)
+        bench.inputs[row, columns.TAG_TASTE] = _tag_taste(sieve, tags)
         bench.inputs[row, columns.TAGS_OF_LAST] = listings.overlap(tags, last_tags)
         step = first_equal(load16(trails.user_steps, walker, trail.ITEM), item + 1)
         in_trail = step < trail.LENGTH
