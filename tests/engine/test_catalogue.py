@@ -107,6 +107,7 @@ def test_the_signals_of_a_reason_add_up_to_its_score(method):
         listed = answer(engine, user, 250, method, recent=recent, explain=True)
         totals = [sum(reason.signals.values()) for reason in listed.reasons]
         assert len(totals) > 150
+        assert not [r for r in listed.reasons if r.because and r.signals.keys() == {"trending"}]
         assert totals == pytest.approx(listed.scores, abs=1.1e-3)
 
 

@@ -21,7 +21,9 @@ def of_blend(
         why = int(candidate["why"])
         *shares, first, second = (why >> 4 * place & 15 for place in range(len(SIGNALS) + 2))
         part = float(candidate["scores"][personal.mode] * SCORE_STEP)
-        signals["trending"] += 0 if any(shares) else part
+        if not any(shares):  # nothing of the user's own speaks for it
+            signals["trending"] += part
+            continue
         signals |= {
             signal: part * share / sum(shares)
             for signal, share in zip(SIGNALS, shares, strict=True)
