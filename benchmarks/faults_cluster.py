@@ -7,6 +7,7 @@ lists of the same users just before their next events are sent. Exits with 1 if 
 """
 
 import argparse
+import operator
 import sys
 import threading
 import time
@@ -80,7 +81,7 @@ class Deployment:
 def hit_rates(log: KafkaLog, deployments: list[Deployment], events: int, seed: int) -> list[float]:
     stream = synthetic.skewed(events // 40, events // 100, events, seed=seed, rated=0)
     messages = [(key.decode(), value) for key, value in encode(stream)]
-    first, total, hits = events * 4 // 5, 0, [0] * len(deployments)
+    first, hits = events * 4 // 5, [[] for _ in deployments]
     position, size = log.append(messages[:first]), (events - first) // ROUNDS
     for start in range(first, first + size * ROUNDS, size):
         # Only a user's first event of the round can follow from the list that they see now.
@@ -91,11 +92,12 @@ def hit_rates(log: KafkaLog, deployments: list[Deployment], events: int, seed: i
         for number, each in enumerate(deployments):
             wait_until(lambda each=each, at=position: each.shows(encode_position(at)), "lists", 300)
             for user, item in asked:
-                hits[number] += any(entry["item"] == item for entry in each.ask(user)["items"])
+                hits[number].append(any(entry["item"] == item for entry in each.ask(user)["items"]))
         position = log.append(messages[start : start + size])
-        total += len(asked)
-    print(f"{total:,} lists asked of each reader")
-    return [count / total for count in hits]
+    total, differing = len(hits[0]), sum(map(operator.ne, *hits))
+    noise = 1.96 * differing**0.5 / sum(hits[-1])
+    print(f"{total:,} lists asked of each reader; the ratio's paired 95% interval is ±{noise:.1%}")
+    return [sum(each) / total for each in hits]
 
 
 def take_over(log: KafkaLog, group: Deployment, users: list[str]) -> tuple[float, int, int]:
