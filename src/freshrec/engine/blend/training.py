@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from freshrec.engine.blend import candidates, network, opening, scoring, trail
+from freshrec.engine.blend import candidates, gathering, network, opening, scoring, trail
 from freshrec.engine.blend.inputs import PERSONAL, SHARED
 from freshrec.engine.blend.state import FEW_SEEN, LISTED_MARK, MANY_SEEN, PERSONAL_SCORES
 from freshrec.engine.compiling import inlined, inner
@@ -43,12 +43,17 @@ def train(model: Model, scratch: Scratch, user: int, liked: int, draw: float) ->
     else:
         seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN
         own = candidates.collect(model, scratch, model.trails, user, user, seen)
-    if not (candidates.is_listed(bench, liked) or blend.item_leading[liked]):
-        return
-    rows = own
+    # The user's own items are no rivals. They would teach that a fresh event makes an item worse.
+    viewer = -1 if model.rules.allow_seen else user
+    marked, rows = gathering.mark_seen(model.history, bench, viewer), own
     for leader in range(blend.leader_count[0]):
-        if not candidates.is_listed(bench, blend.leaders[leader]):
-            rows = candidates.list_item(bench, rows, blend.leaders[leader])
+        item = blend.leaders[leader]
+        if not candidates.is_listed(bench, item) and not gathering.is_seen(
+            model.history, bench, marked, viewer, item
+        ):
+            rows = candidates.list_item(bench, rows, item)
+    if not candidates.is_listed(bench, liked):
+        return
     candidates.describe_items(model, bench, own, rows)
     scoring.shared(blend, False, bench, rows)
     scoring.personal(blend, False, bench, own)
