@@ -32,7 +32,7 @@ from freshrec import snapshot
 from freshrec.engine.core import Engine
 from freshrec.log import LogOutage
 from freshrec.log.kafka import KafkaLog
-from freshrec.ranking.records import PAST
+from freshrec.ranking.records import Profile
 from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.redis import RedisSettings
@@ -103,6 +103,10 @@ def nth_item(user: str, number: int) -> str:
     return f"i{(int(user[1:]) % 40 * 100 + number) % ITEMS}"
 
 
+def items_in(stored: bytes) -> int:
+    return Profile.unpack(stored, HEADER.size).items
+
+
 class Watch:
     """Reads the lists of the most active users over and over, and notes each step back."""
 
@@ -122,10 +126,10 @@ class Watch:
             with self.lock, suppress(redis.RedisError):
                 users, together = list(self.users), self._client.pipeline()
                 for user in map(str.encode, users):
-                    together.strlen(self._keys.history + user).get(self._keys.recs + user)
+                    together.get(self._keys.profile + user).get(self._keys.recs + user)
                 values = together.execute()
-                for user, size, recs in zip(users, values[::2], values[1::2], strict=True):
-                    self._check(user, (size - HEADER.size) // PAST.itemsize, recs)
+                for user, profile, recs in zip(users, values[::2], values[1::2], strict=True):
+                    self._check(user, profile and items_in(profile), recs)
 
     def _check(self, user: str, length: int, recs: bytes | None) -> None:
         if recs is None:
@@ -260,8 +264,8 @@ def check_end(workers, folder, store, client, events, lengths) -> list[str]:
     broken, together = [], client.pipeline(transaction=False)
     users = sorted(set(store.user_ids()))
     for user in users:
-        together.strlen(store.keys.history + user.encode())
-    sizes = [(size - HEADER.size) // PAST.itemsize for size in together.execute()]
+        together.get(store.keys.profile + user.encode())
+    sizes = map(items_in, together.execute())
     if dict(zip(users, sizes, strict=True)) != lengths:
         broken.append("the histories in Redis are not those of the log")
     for number, worker in enumerate(workers):

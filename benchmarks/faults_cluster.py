@@ -20,7 +20,7 @@ from tempfile import TemporaryDirectory
 import httpx
 import orjson
 
-from benchmarks.faults import freshrec, healths
+from benchmarks.faults import freshrec, healths, items_in
 from deploy.local import Kafka, Redis, RedisCluster, free_port
 from deploy.local.process import wait_until
 from freshrec import synthetic
@@ -111,8 +111,8 @@ def take_over(log: KafkaLog, group: Deployment, users: list[str]) -> tuple[float
             except httpx.HTTPError:
                 reads[False] += 1
 
-    history = group.store.keys.history
-    waiting = {user: len(group.stored(history, user)) for user in users}
+    profile = group.store.keys.profile
+    waiting = {user: items_in(group.stored(profile, user)) for user in users}
     with ThreadPoolExecutor(1) as pool:
         reading = pool.submit(read)
         group.workers[0].kill()
@@ -121,7 +121,7 @@ def take_over(log: KafkaLog, group: Deployment, users: list[str]) -> tuple[float
         try:
             for user, size in waiting.items():
                 wait_until(
-                    lambda user=user, size=size: len(group.stored(history, user)) > size, user
+                    lambda user=user, size=size: items_in(group.stored(profile, user)) > size, user
                 )
             seconds = time.monotonic() - began
             time.sleep(2)

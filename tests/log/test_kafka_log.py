@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import suppress
 
 import pytest
 from kafka import KafkaProducer, TopicPartition, errors
@@ -224,6 +225,12 @@ def test_a_broker_crash_is_waited_out(broker, kafka_log, topic, closed):
         broker.start()
     kafka_log().append(numbered(100, start=100))
     log.append(numbered(100, start=200))
+
+    def reconnected():
+        with suppress(LogOutage):
+            return feed.fetch_ends()
+
+    wait_until(reconnected, "the feed to reach the broker again")
     assert sorted(map(int, read + values(drain(feed)))) == list(range(300))
     wait_until(lambda: group.share().lease_until > time.monotonic(), "a new lease")
 

@@ -9,7 +9,7 @@ import numpy as np
 from freshrec.log import encode_position
 from freshrec.ranking import documents
 from freshrec.ranking.catalogue import Catalogue
-from freshrec.ranking.records import CANDIDATE, HELD, PAST, Profile
+from freshrec.ranking.records import CANDIDATE, PAST, Profile
 from freshrec.ranking.view import ItemFactors, Shared, View, best
 from freshrec.store import Guard, Lineage, Progress
 from freshrec.store.reading import Reading
@@ -76,11 +76,11 @@ class Publisher:
         """A user whose candidates are `likes`, best first."""
         candidates = np.zeros(len(likes), CANDIDATE)
         candidates["item"] = self.catalogue.rows_of(likes)
-        candidates["scores"] = (20_000 - 1000 * np.arange(len(likes)))[:, None]
+        candidates["scores"] = (125 - 10 * np.arange(len(likes)))[:, None]
         history = np.zeros(len(has), PAST)
         history["item"], history["value"] = self.catalogue.rows_of(has), 1
         profile = Profile(
-            *(1000.0, -1, candidates, np.empty(0, HELD), np.empty(0, np.int32)),
+            *(1000.0, -1, candidates, np.empty(0, PAST), np.zeros(1, np.int32)),
             *(np.ones(1, np.float32), self.catalogue.rows_of(has)),
         )
         recs = documents.recommendations([(item_id, 1.0) for item_id in likes], 1000.0, 1000.0)

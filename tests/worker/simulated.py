@@ -10,7 +10,7 @@ import orjson
 from freshrec.log import Chunk, LogOutage, Share
 from freshrec.log.checks import check_identity, check_offset
 from freshrec.metrics.worker import WorkerMetrics
-from freshrec.ranking.records import unpack_history
+from freshrec.ranking.records import Profile
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
 from freshrec.store import MemoryKeyspace, Store, StoreOutage
@@ -379,8 +379,8 @@ class Site:
         return [name for name, _ in self.get(key)["items"]]
 
     def history_length(self, user):
-        value = self.keyspace.values.get(self.store.keys.history + user.encode())
-        return value and len(unpack_history(value, HEADER.size))
+        value = self.keyspace.values.get(self.store.keys.profile + user.encode())
+        return value and Profile.unpack(value, HEADER.size).items
 
     def rejections(self):
         return list(map(orjson.loads, self.keyspace.values.get(self.store.keys.rejections, ())))

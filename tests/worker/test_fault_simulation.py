@@ -7,7 +7,7 @@ from collections import defaultdict
 import pytest
 
 from freshrec.log import decode_position
-from freshrec.ranking.records import unpack_history
+from freshrec.ranking.records import Profile
 from freshrec.store import Manifest, StoreOutage
 from freshrec.store.formats import HEADER
 from freshrec.worker import ownership
@@ -67,14 +67,14 @@ class Referee:
             if name == "HSET" and arguments[0] == keys.manifests:
                 self.check_progress(Manifest.unpack(arguments[2]).progress)
             for place, key in enumerate(arguments if name in ("MSET", "UNLINK") else ()):
-                if not key.startswith(keys.history) or (name == "MSET" and place % 2):
+                if not key.startswith(keys.profile) or (name == "MSET" and place % 2):
                     continue
-                user = key.removeprefix(keys.history).decode()
+                user = key.removeprefix(keys.profile).decode()
                 if name == "UNLINK":
                     self.require(user in self.forgotten, f"{user} was deleted")
                     self.deleted.add(user)
                     continue
-                length = len(unpack_history(arguments[place + 1], HEADER.size))
+                length = Profile.unpack(arguments[place + 1], HEADER.size).items
                 self.require(user not in self.deleted, f"{user} returned after forget")
                 self.require(length >= self.reflected.get(user, 0), f"{user} lost an event")
                 self.reflected[user] = length

@@ -21,7 +21,7 @@ def written_users(site):
 
 def slow_writes(site, seconds_a_key):
     site.keyspace.before_write = lambda commands: site.time.sleep(
-        seconds_a_key * len(commands[0]) / 2
+        seconds_a_key * sum(len(each) / (1 if each[0] == "UNLINK" else 2) for each in commands[:2])
     )
 
 
@@ -210,7 +210,7 @@ def test_a_bot_with_a_long_history_is_written_less_often(site, worker):
     for number in range(100):
         site.send({"user": "bot", "item": f"new {number}"}, {"user": "person", "item": number})
         site.step()
-    assert users.count("bot") < 8 * (site.time.seconds - began) + 2 < users.count("person")
+    assert users.count("bot") < 25 * (site.time.seconds - began) + 2 < users.count("person")
     site.settle()
     assert site.history_length("bot") == 1600
 

@@ -23,7 +23,7 @@ from freshrec.events.decoding import Decoder
 from freshrec.events.encoding import encode
 from freshrec.log import LogLost
 from freshrec.log.kafka import KafkaLog
-from freshrec.ranking.records import unpack_history
+from freshrec.ranking.records import Profile, unpack_history
 from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.redis import RedisSettings
@@ -130,14 +130,18 @@ def test_a_worker_killed_in_mid_stream_ends_as_an_undisturbed_one(deployment, pa
     publication = Publication(expected)
     rows = np.arange(len(expected.users), dtype=np.int32)
     for user in publication.users(rows, time.time()):
-        stored = deployment.client.get(deployment.store.keys.history + user.ids[0].encode())
-        pair = (stored[HEADER.size :], recovered), (user.history, expected)
+        keys = deployment.store.keys
+        stored = deployment.client.mget(
+            prefix + user.ids[0].encode() for prefix in (keys.profile, keys.history)
+        )
+        pair = ([(each or b"")[HEADER.size :] for each in stored], recovered), (user[3:], expected)
         ours, theirs = (
             [
-                (engine.catalogue.ids[item], *rest)
-                for _, item, *rest in unpack_history(data).tolist()
+                (time, engine.catalogue.ids[item], *rest)
+                for part in (Profile.unpack(profile).recent, unpack_history(older))
+                for time, item, *rest in part.tolist()
             ]
-            for data, engine in pair
+            for (profile, older), engine in pair
         )
         assert ours == theirs
     popularity = deployment.client.zrange(deployment.store.keys.popularity, 0, -1, withscores=True)

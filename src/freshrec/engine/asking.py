@@ -13,13 +13,12 @@ from freshrec.engine.questions import Table
 from freshrec.engine.state import State
 from freshrec.ranking import lists
 from freshrec.ranking.query import Answer, Evidence, Query
-from freshrec.ranking.records import HELD, NEW, ItemRecord, Profile
+from freshrec.ranking.records import NEW, ItemRecord, Profile
 from freshrec.ranking.view import ItemFactors, Shared, View
 
 Result = TypeVar("Result")
 Listed = list[tuple[str, float]]
 
-_HELD_FIELDS = list(HELD.names or ())
 _USERS_AT_ONCE = 256
 
 
@@ -100,11 +99,11 @@ class Asking:
     def profiles(
         self, users: Rows, candidates: tuple[Table, Rows]
     ) -> Iterator[tuple[Profile, Records]]:
-        """Each user's profile and whole history."""
+        """Each user's profile, and the history before its `recent`."""
         model, window = self._state.model, self._state.settings.window
         trails = model.trails.user_steps[users, : trail.LENGTH].astype(np.int32) - 1
         past, ends = pasts.of_users(model.history, users)
-        held, items = past[_HELD_FIELDS].astype(HELD), past["item"].copy()
+        items = past["item"].copy()
         parts = zip(
             itertools.pairwise([0, *ends]),
             model.trails.user_last[users].tolist(),
@@ -117,9 +116,9 @@ class Asking:
         )
         for (start, end), last_time, newcomer, kept, steps, length, vector in parts:
             split = min(start + window, end)
-            recent, older = held[start:split], items[split:end]
+            recent, older = past[start:split], items[split:end]
             profile = Profile(last_time, newcomer, kept, recent, steps[:length], vector, older)
-            yield profile, past[start:end]
+            yield profile, past[split:end]
 
     def item_records(self, items: Rows) -> list[ItemRecord]:
         model, scratch = self._state.model, self._state.scratch

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from freshrec.engine.core import Engine
 
 _SCORE_DECIMALS = 2
-_SIGNIFICANT_DIGITS = 4
+_DIGITS = 4
+_USER_DIGITS = 6  # the reader computes `user_cf` from these similarities
 
 
 class UserDocuments(NamedTuple):
@@ -21,7 +22,7 @@ class UserDocuments(NamedTuple):
     recs: bytes
     similar: bytes
     profile: bytes
-    history: bytes
+    history: bytes  # empty where the profile holds it all
 
 
 class ItemDocuments(NamedTuple):
@@ -46,6 +47,7 @@ class Publication:
             asking.user_neighbours(rows).runs(),
             lambda near: [ids[row] for row in near.tolist()],
             engine.learned.model.audience.user_items[rows],
+            _USER_DIGITS,
             wall_time,
         )
         return [
@@ -71,6 +73,7 @@ class Publication:
             runs,
             asking.item_ids,
             engine.learned.model.partners.item_users[rows],
+            _DIGITS,
             wall_time,
         )
         packed = (record.pack() for record in records)
@@ -81,6 +84,7 @@ class Publication:
         runs: list[Records],
         named: Callable[[Rows], list[str]],
         counts: Rows,
+        digits: int,
         wall_time: float,
     ) -> list[bytes]:
         if not runs:
@@ -88,8 +92,10 @@ class Publication:
         size, now, stamp = self._engine.settings.list_size, self._engine.now, round(wall_time, 3)
         runs = [run[:size] for run in runs]
         near = np.frombuffer(b"".join(map(np.ndarray.tobytes, runs)), runs[0].dtype)
-        items = list(zip(named(near["row"]), _shortened(near["similarity"]).tolist(), strict=True))
-        pairs = _shortened(near["pairs"]).tolist()
+        items = list(
+            zip(named(near["row"]), _shortened(near["similarity"], digits).tolist(), strict=True)
+        )
+        pairs = _shortened(near["pairs"], _DIGITS).tolist()
         ends = np.cumsum(list(map(len, runs))).tolist()
         return [
             documents.neighbours(
@@ -99,8 +105,8 @@ class Publication:
         ]
 
 
-def _shortened(values: Floats) -> Doubles:
+def _shortened(values: Floats, digits: int) -> Doubles:
     """Positive values, rounded so that they print briefly."""
-    scale = 10.0 ** np.maximum(_SIGNIFICANT_DIGITS - 1 - np.floor(np.log10(values, dtype=float)), 0)
+    scale = 10.0 ** np.maximum(digits - 1 - np.floor(np.log10(values, dtype=float)), 0)
     shortened: Doubles = np.rint(values * scale) / scale
     return shortened

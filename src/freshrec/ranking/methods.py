@@ -7,7 +7,7 @@ import numpy as np
 from freshrec.arrays import Doubles, Flags, Floats, Records, Rows
 from freshrec.ranking import scoring
 from freshrec.ranking.query import Evidence, Query
-from freshrec.ranking.records import ACTIVE, CANDIDATE, HELD, NEW, SCORE_STEP
+from freshrec.ranking.records import ACTIVE, CANDIDATE, MOST_STEPS, NEW, PAST, SCORE_STEP
 from freshrec.ranking.view import View, best
 
 _VISIT_DECAY = 0.8
@@ -27,7 +27,7 @@ class Terms(NamedTuple):
 
     items: Rows
     similarity: Floats
-    held: Records  # HELD: the entry that each term comes from
+    held: Records  # PAST: the entry that each term comes from
 
 
 class Personal(NamedTuple):
@@ -64,7 +64,7 @@ def joined(parts: list[Records]) -> Records:
     candidates = candidates.take(first)
     for mode in range(2):
         odds = np.maximum(1 + np.bincount(which, gains[:, mode], len(first)), 1e-13)
-        candidates["scores"][:, mode] = np.rint(np.log(odds) / SCORE_STEP)
+        candidates["scores"][:, mode] = np.rint(np.log(odds) / SCORE_STEP).clip(-MOST_STEPS)
     return candidates
 
 
@@ -83,7 +83,7 @@ def blend(view: View, personal: Personal, leaders: Rows, open_: Flags, count: in
 
 def item_terms(view: View, evidence: Evidence, visit: Rows) -> Terms | None:
     """The neighbours of the user's last items. A visit's items count as seen just now."""
-    held = np.zeros(len(visit), HELD)
+    held = np.zeros(len(visit), PAST)
     held["item"], held["time"], held["value"] = visit, view.shared.now, 1
     if evidence.profile:
         held = _chained([held, evidence.profile.recent])

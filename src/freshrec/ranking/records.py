@@ -12,18 +12,19 @@ FORMAT = 1
 
 ACTIVE, AWAY, NEW = range(3)  # a user's mode; a candidate has a score for the first two
 ACTIVE_SECONDS = 1800.0
-SCORE_STEP = np.float32(1 / 1024)
+SCORE_STEP = np.float32(0.1)
+MOST_STEPS = 127
 
 SIGNALS = ("came_next", "item_neighbours", "dislikes", "user_neighbours", "factors", "tags")
 CANDIDATE = np.dtype(
     [
         ("item", "<i4"),
-        ("scores", "<i2", (2,)),  # the personal part in `SCORE_STEP`s, when active and when away
+        ("scores", "i1", (2,)),  # the personal part in `SCORE_STEP`s, when active and when away
         ("why", "<u4"),  # four bits for each signal's share, then for each of two trail places
     ]
 )
 NO_SOURCE = 15
-HELD = np.dtype([("time", "<f8"), ("item", "<i4"), ("value", "<f4")])
+PAST = np.dtype([("time", "<f8"), ("item", "<i4"), ("value", "<f4"), ("rated", "?")])
 """One of a user's items. `value` is the rating or else the weight."""
 NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")])  # W and C
 
@@ -47,10 +48,16 @@ class Profile(NamedTuple):
     last_time: float
     newcomer: int  # a new item to try on this user, or -1
     candidates: Records  # CANDIDATE
-    recent: Records  # HELD: the last `window` items, newest first
+    recent: Records  # PAST: the last `window` items, newest first
     trail: Rows  # the items of the last events, newest first, which `why` points into
     vector: Floats  # to multiply with `ItemFactors` of the same generation
     older: Rows | Flags  # the items before `recent`; `unpack` gives very many as a flag a row
+
+    @property
+    def items(self) -> int:
+        """How many the user has."""
+        flagged = self.older.dtype == np.bool_
+        return len(self.recent) + int(self.older.sum() if flagged else len(self.older))
 
     def pack(self) -> bytes:
         lengths = map(len, self[2:6])
@@ -88,7 +95,7 @@ class Profile(NamedTuple):
         )
 
 
-_PROFILE_PARTS = (CANDIDATE, HELD, _ROW, _FLOAT)
+_PROFILE_PARTS = (CANDIDATE, PAST, _ROW, _FLOAT)
 
 
 class ItemRecord(NamedTuple):
@@ -119,9 +126,6 @@ class ItemRecord(NamedTuple):
         )
 
 
-PAST = np.dtype([*HELD.descr, ("rated", "?")])
-
-
 def unpack_history(data: bytes, offset: int = 0) -> Records:
-    """All of a user's items as PAST records, newest first."""
+    """A user's items before `Profile.recent` as PAST records, newest first."""
     return np.frombuffer(data, PAST, -1, offset)

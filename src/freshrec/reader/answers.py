@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from freshrec.arrays import Records
 from freshrec.metrics.reader import ReaderMetrics
 from freshrec.ranking import documents, lists
 from freshrec.ranking.query import (
@@ -119,12 +120,22 @@ class Answers:
         prefixes = names.history, names.profile, names.recs, names.similar_users
         stored = await self._reading.get([prefix + user_id.encode() for prefix in prefixes])
         history, profile, recs, similar = stored
+        entries: dict[str, Json] = {}
+        vector = []
+        if profile:
+            unpacked = Profile.unpack(profile, HEADER.size)
+            entries, vector = (
+                await self._history(profile, unpacked.recent),
+                unpacked.vector.tolist(),
+            )
+        if history:  # on a Cluster it may be one write ahead of the profile
+            entries |= await self._history(history, unpack_history(history, HEADER.size))
         return _reply(
             {
                 "user": user_id,
                 "known": any(stored),
-                "history": await self._history(history) if history else [],
-                "vector": Profile.unpack(profile, HEADER.size).vector.tolist() if profile else [],
+                "history": list(entries.values()),
+                "vector": vector,
                 "recommendations": recs and orjson.loads(recs),
                 "similar_users": similar and orjson.loads(similar),
                 **_age(await gathering.basis_for(self._reading)),
@@ -170,17 +181,21 @@ class Answers:
             "caught_up": await gathering.catch_up(self._reading, position, timeout, factors=factors)
         }
 
-    async def _history(self, stored: bytes) -> list[Json]:
-        entries = unpack_history(stored, HEADER.size)
+    async def _history(self, stored: bytes, entries: Records) -> dict[str, Json]:
+        """The PAST entries of a stored record, by item."""
         writer = await self._reading.replica(HEADER.unpack_from(stored)[0])
         if writer is None or entries["item"].max(initial=-1) >= len(writer.catalogue):
             raise Refusal(503, "this user's items are being published; try again in a moment")
         ids, titles = writer.catalogue.ids, writer.catalogue.titles
-        return [
-            {"item": ids[row], "ts": when, "rating" if rated else "weight": float(f"{value:.7g}")}
+        return {
+            ids[row]: {
+                "item": ids[row],
+                "ts": when,
+                "rating" if rated else "weight": float(f"{value:.7g}"),
+            }
             | ({"title": titles[row]} if row in titles else {})
             for when, row, value, rated in entries.tolist()
-        ]
+        }
 
     def _list(
         self, kind: str, asked_for: str, basis: Basis | None, answer: Answer, waited: Json

@@ -33,7 +33,7 @@ class ModelSettings(EventSettings, FactorSettings):
     neighbours: int = Field(50, ge=1, le=4096)
     """Neighbours an item. When given alone it also sets `user_neighbours`."""
 
-    user_neighbours: int = Field(12, ge=1, le=4096)
+    user_neighbours: int = Field(10, ge=1, le=4096)
     """Neighbours a user."""
 
     blend_without: tuple[Signal, ...] = ()

@@ -11,7 +11,7 @@ from freshrec.store.keyspace import Command, Expected, Guard, StoreLost
 from freshrec.store.writing import Store
 
 UserDocuments = tuple[Sequence[str], bytes, bytes, bytes, bytes]
-"""A user's id and aliases, then the values: recs, similar users, profile and history."""
+"""A user's id and aliases, then the values: recs, similar users, profile and any older history."""
 
 ItemDocuments = tuple[str, bytes, bytes]
 """An item's id, its public neighbours and its private record."""
@@ -109,18 +109,22 @@ class Lineage:
         """Set every key of these users and items. A few hundred at a time is best."""
         names, header = self._store.keys, HEADER.pack(self.id, generation)
         command: list[str | bytes] = ["MSET"]
+        unwanted: list[str | bytes] = ["UNLINK"]
         for user_ids, recs, similar, profile, history in users:
             for user_id in map(str.encode, user_ids):
                 command += (
                     *(names.recs + user_id, recs, names.similar_users + user_id, similar),
                     *(names.profile + user_id, header + profile),
-                    *(names.history + user_id, header + history),
                 )
+                if history:
+                    command += names.history + user_id, header + history
+                else:
+                    unwanted.append(names.history + user_id)
         for item_id, similar, record in items:
             encoded = item_id.encode()
             command += names.similar + encoded, similar, names.item + encoded, header + record
-        if len(command) > 1:
-            self._store.keyspace.write(guard, [command])
+        if commands := [each for each in (command, unwanted) if len(each) > 1]:
+            self._store.keyspace.write(guard, commands)
 
     def collect(self, guard: Guard, wall_time: float) -> None:
         """Drop the item data that no record needs. Call it now and then; it is cheap.

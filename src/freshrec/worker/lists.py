@@ -45,12 +45,13 @@ class Lists:
         term: Term,
         activity: Activity,
         write: Callable[[Rows], int],
+        hold_seconds: float,
         period: float,
         generation: int,
         clock: Clock,
     ) -> None:
         """`shared_rows` have further ids, any of which may be ours."""
-        self.marks = Marks()
+        self.marks = Marks(hold_seconds)
         self._ids, self._term, self._write, self._clock = ids, term, write, clock
         self._known = 0
         self._ours = np.zeros(0, np.bool_)

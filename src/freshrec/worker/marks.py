@@ -9,7 +9,6 @@ from freshrec.arrays import Rows
 from freshrec.engine.tables import with_room
 from freshrec.log import Position
 
-_HOLD_SECONDS = 0.2
 _FRESH_SECONDS = 1.0
 _SMALL_ENTRY = 256
 
@@ -83,12 +82,13 @@ class Marks:
     `overdue` takes what a burst leaves, so that whoever acts next does not wait behind it.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, hold_seconds: float) -> None:
+        self._hold_seconds = hold_seconds
         self.held, self.fresh, self.overdue = Queue(), Queue(), Queue()
         self._released_at = -np.inf
 
     def advance(self, now: float) -> None:
-        if self.held and now >= self._released_at + _HOLD_SECONDS:
+        if self.held and now >= self._released_at + self._hold_seconds:
             self.held.move(self.fresh, now, now)
             self._released_at = now
         self.fresh.move(self.overdue, now - _FRESH_SECONDS, now, pack=True)

@@ -26,6 +26,8 @@ _BUSY_SECONDS = 0.008  # for other work, which an arriving event may have to wai
 _DELETIONS = 256  # in one write
 _ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
 _LONG_HISTORY = 1000
+_USER_HOLD_SECONDS = 0.04  # between writes of users with a long history
+_ITEM_HOLD_SECONDS = 0.5
 _SWEEP_SHARE = 0.1  # of the time
 _HURRIED_DISCOUNT = 3  # so 30%, after a retrain, an erasure or an item's closing
 
@@ -52,10 +54,22 @@ class Writing:
         self._item_data.begin_term()
         users, rest = engine.users, (tools.period, engine.generation, tools.clock)
         self._users = Lists(
-            users.ids, list(users.aliases), term, tools.user_activity, self._write_users, *rest
+            users.ids,
+            list(users.aliases),
+            term,
+            tools.user_activity,
+            self._write_users,
+            _USER_HOLD_SECONDS,
+            *rest,
         )
         self._items = Lists(
-            engine.catalogue.ids, (), term, tools.item_activity, self._write_items, *rest
+            engine.catalogue.ids,
+            (),
+            term,
+            tools.item_activity,
+            self._write_items,
+            _ITEM_HOLD_SECONDS,
+            *rest,
         )
         self._kinds = self._users, self._items
         self._strays = Strays(engine, tools.store, term, tools.clock)

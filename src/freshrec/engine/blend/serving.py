@@ -13,7 +13,7 @@ from freshrec.engine.machine import float_bits, mix
 from freshrec.engine.model import Model, Scratch
 from freshrec.engine.vectors import first_equal, load8
 from freshrec.ranking import scoring as ranking
-from freshrec.ranking.records import ACTIVE, AWAY, NO_SOURCE, SCORE_STEP, SIGNALS
+from freshrec.ranking.records import ACTIVE, AWAY, MOST_STEPS, NO_SOURCE, SCORE_STEP, SIGNALS
 
 _SIGNALS = len(SIGNALS)
 
@@ -34,7 +34,7 @@ def personal_part(
         out[row]["item"], out[row]["why"] = bench.items[row], 0
         for mode in (ACTIVE, AWAY):
             steps = np.rint(bench.scores[PERSONAL_SCORES + mode, row] / SCORE_STEP)
-            out[row]["scores"][mode] = min(max(steps, -32_767), 32_767)
+            out[row]["scores"][mode] = min(max(steps, -MOST_STEPS), MOST_STEPS)
     return rows
 
 
@@ -172,7 +172,7 @@ def final_list(
 ) -> tuple[Rows, Floats]:
     """The list that the reader gives from these candidates, before any topping up."""
     bench, viewer = scratch.bench, -1 if model.rules.allow_seen else user
-    personal = np.empty(CANDIDATES, np.int16)
+    personal = np.empty(CANDIDATES, np.int8)
     mode = training.user_mode(model, user)
     own, end = _open_rows(model, scratch, board, kept, mode, viewer, count, wall_time, personal)
     rows, scores = merge(

@@ -14,7 +14,7 @@ from freshrec.engine.vectors import WIDTH
 
 GATHERED = 42  # unseen candidates from the user's own signals
 LEADING = 14  # unseen leaders that are scored personally too
-FEW_SEEN = 6  # candidates that the user already has, for a request that allows them
+FEW_SEEN = 4  # candidates that the user already has, for a request that allows them
 MANY_SEEN = 24  # the same where `allow_seen` is the rule
 CANDIDATES = GATHERED + LEADING + MANY_SEEN
 
