@@ -19,7 +19,7 @@ from freshrec.ranking.view import ItemFactors, Shared, View
 Result = TypeVar("Result")
 Listed = list[tuple[str, float]]
 
-_USERS_AT_ONCE = 256
+_USERS_AT_ONCE = 64  # their histories are still in the cache when the lists are merged
 
 
 class Asking:

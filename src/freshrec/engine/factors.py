@@ -59,9 +59,14 @@ _EXTRA_COLUMNS = 5
 
 
 @inlined
+def prefetch_item(factors: Factors, item: int) -> None:
+    prefetch_row(factors.item_factors, item)
+
+
+@inlined
 def prefetch_event(factors: Factors, user: int, item: int) -> None:
     prefetch_row(factors.user_factors, user)
-    prefetch_row(factors.item_factors, item)
+    prefetch_item(factors, item)
     prefetch(factors.user_terms, user, 0)
     prefetch(factors.user_terms, user, CACHE_LINE // 2)  # a record may lie across two lines
     prefetch(factors.item_terms, item, 0)

@@ -157,6 +157,13 @@ def prefetch_pair(history: History, user: int, item: int) -> None:
 
 
 @inlined
+def prefetch_chunk(history: History, chunk: int) -> None:
+    prefetch(history.links, chunk, 0)
+    for offset in (0, 64, 128, 159):
+        prefetch(history.entries, chunk * CHUNK, offset)
+
+
+@inlined
 def _probe(history: History, user: int, item: int) -> tuple[int, int, int]:
     """The pair's place or -1, the slot where the search ended, and the pair's spare hash bits."""
     bits, mask = _pair_hash(user, item), _place_mask(history)

@@ -70,14 +70,6 @@ def _prefetch_rows(model: Model, user: int, item: int) -> None:
         prefetch(model.listings.item_listings, item, 24)
 
 
-@inlined
-def _prefetch_entries(model: Model, user: int) -> None:
-    chunk = model.history.user_heads[user]["chunk"]
-    prefetch(model.history.links, chunk, 0)
-    for offset in (0, 64, 128):
-        prefetch(model.history.entries, chunk * histories.CHUNK, offset)
-
-
 @of_fixed_types
 @kernel
 def learn(
@@ -91,7 +83,8 @@ def learn(
         user, item, time = events.users[index], events.items[index], events.times[index]
         if user < 0:
             continue
-        _prefetch_entries(model, max(events.users[min(index + _AHEAD // 2, last)], 0))
+        soon = max(events.users[min(index + _AHEAD // 2, last)], 0)
+        histories.prefetch_chunk(history, history.user_heads[soon]["chunk"])
         rating, weight = events.ratings[index], events.weights[index]
         if user >= clock["users"] or item >= clock["items"]:
             admit(model, user, item)

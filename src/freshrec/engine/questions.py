@@ -11,7 +11,7 @@ from freshrec.engine.blend.leaders import Board
 from freshrec.engine.blend.state import CANDIDATES, FEW_SEEN, MANY_SEEN
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, kernel, of_fixed_types
-from freshrec.engine.machine import prefetch_row
+from freshrec.engine.machine import prefetch, prefetch_row
 from freshrec.engine.model import Model, Scratch
 from freshrec.ranking.records import ACTIVE, CANDIDATE, NEIGHBOUR, NEW
 
@@ -73,7 +73,11 @@ def _candidates(
     newcomers: Rows,
 ) -> None:
     for index in range(len(walkers)):
-        prefetch_row(trails.user_steps, max(walkers[min(index + 1, len(walkers) - 1)], 0))
+        following = max(walkers[min(index + 1, len(walkers) - 1)], 0)
+        prefetch_row(trails.user_steps, following)
+        prefetch(trails.user_last, following, 0)
+        prefetch(model.history.user_heads, following, 0)
+        factors.prefetch_event(model.factors, following, 0)
         walker, out = walkers[index], table.records[index]
         user = -1 if visitors else walker
         mode = ACTIVE if visitors else training.user_mode(model, user)

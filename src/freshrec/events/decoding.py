@@ -63,7 +63,12 @@ class Decoder:
 
     def messages(self, messages: Iterable[bytes | None], arrivals: Iterable[float]) -> Batch:
         """One row a message. `arrivals` are the log's timestamps, in Unix seconds."""
-        return self.documents(map(parse, messages), arrivals)
+        values: list[Any] = list(messages)
+        documents: Iterable[object] = map(parse, values)
+        with suppress(TypeError, orjson.JSONDecodeError):  # all at once, unless one is bad
+            if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:
+                documents = list(map(orjson.loads, values))
+        return self.documents(documents, arrivals)
 
     def documents(self, documents: Iterable[Any], arrivals: Iterable[float]) -> Batch:
         """One row a parsed message. A `Rejected` among them passes through."""

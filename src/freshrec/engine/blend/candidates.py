@@ -157,13 +157,22 @@ def collect(
     `user` is the user whose trail that is, or -1 for a visitor.
     """
     bench, sieve, history, now = scratch.bench, scratch.sieve, model.history, model.clock[0]["now"]
-    marked = gathering.mark_seen(history, bench, user)
+    gathering.prefetch_peers(model.audience, trails, walker)
+    histories.prefetch_chunk(history, history.user_heads[max(user, 0)]["chunk"])
     found = gathering.from_partners(model.partners, trails, walker, sieve)
+    marked = gathering.mark_seen(history, bench, user)
     found = gathering.from_peers(
         model.audience, history, trails, walker, user, scratch.tally, bench, sieve, found
     )
     _sort_by_promise(sieve, bench.mask, found)
     favourite = _describe_walker(model, trails, walker, user, scratch)
+
+    for index in range(min(found, GATHERED + 16)):
+        likely = sieve.found[sieve.order[1, index]]
+        prefetch(bench.item_marks, likely, 0)
+        prefetch(model.pulses.item_values, likely, 0)
+        prefetch(model.pulses.item_landmarks, likely, 0)
+        factors.prefetch_item(model.factors, likely)
 
     bench.stamps[LISTED_MARK] += 1
     rows = seen_rows = 0

@@ -53,6 +53,8 @@ def mark_seen(history: History, bench: Bench, user: int) -> bool:
         return False
     place = histories.newest(history, user)
     while place >= 0:
+        if place % histories.CHUNK == histories.CHUNK - 1:
+            histories.prefetch_chunk(history, history.links[place // histories.CHUNK]["previous"])
         entry = history.entries[place]
         if histories.has(entry, PRESENT):
             bench.item_marks[histories.item_of(entry), SEEN_MARK] = bench.stamps[SEEN_MARK]
@@ -89,12 +91,13 @@ def _trust(liking: np.float32) -> np.float32:
 def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve) -> int:
     """Add the partners of each item in the trail. Returns how many items that finds."""
     table, found = partners.item_buckets, 0
-    prefetch_row(table, max(trail.item_at(trails, walker, 0), 0))
+    for step in range(2):
+        prefetch_row(table, max(trail.item_at(trails, walker, step), 0))
     for step in range(trail.LENGTH):
         source = trail.item_at(trails, walker, step)
         if source < 0:
             break
-        following = max(trail.item_at(trails, walker, min(step + 1, trail.LENGTH - 1)), 0)
+        following = max(trail.item_at(trails, walker, min(step + 2, trail.LENGTH - 1)), 0)
         nexts = soons = load8(_UNIT, 0, 0) * 0
         for bucket in range(0, table.shape[1], BUCKET):
             nexts += load8(table, source, bucket + NEXT)
@@ -138,6 +141,12 @@ def from_partners(partners: Partners, trails: Trails, walker: int, sieve: Sieve)
     return found
 
 
+@inlined
+def prefetch_peers(audience: Audience, trails: Trails, walker: int) -> None:
+    for step in range(_PEER_STEPS):
+        prefetch_row(audience.item_members, max(trail.item_at(trails, walker, step), 0))
+
+
 @inner
 def from_peers(
     audience: Audience,
@@ -166,8 +175,11 @@ def from_peers(
         anchor, weight = tally.sums[other]["note"], tally.sums[other]["weight"]
         peers = selection.offer(bench.best, peers, PEERS, anchor, weight)
     for peer in range(peers):
-        prefetch(history.entries, bench.best[peer]["row"], 0)
-        prefetch(history.links, bench.best[peer]["row"] // histories.CHUNK, 0)
+        histories.prefetch_chunk(history, bench.best[peer]["row"] // histories.CHUNK)
+    for peer in range(peers):
+        link = history.links[bench.best[peer]["row"] // histories.CHUNK]
+        histories.prefetch_chunk(history, link["next"])
+        histories.prefetch_chunk(history, link["previous"])
     for peer in range(peers):
         weight = bench.best[peer]["score"] ** 2
         around = load16(_UNIT, columns.PEERS_AROUND, 0) * weight
