@@ -16,48 +16,59 @@ _HALVINGS = 2
 
 
 def run(bench: Bench) -> None:
-    load, seconds = Traffic(bench, bench.large), bench.seconds(_SECONDS)
+    loads = [Traffic(bench, bench.large, scattered=scattered) for scattered in (False, True)]
+    seconds = bench.seconds(_SECONDS)
     table.note(
         f"The worker starts from {bench.large}. It has one core, as the relay does; Kafka, Redis "
         f"and the sender share the others. {traffic.METHOD} A run lasts {seconds:g} s after a "
         f"warm-up, and one in the search for the highest rate {bench.seconds(_STEP_SECONDS):g} s."
     )
 
-    def measure(on: Deployment, rate: int, seconds: float, prefix: bytes | None = None) -> Sent:
-        with load.flowing(on, rate, prefix) as sent:
-            time.sleep(seconds)
-        return sent
-
     with Deployment(bench) as bare:
         command = [sys.executable, "-m", "benchmarks.relay", bare.kafka, bare.name, bare.redis.url]
         bare.start(command, MEASURED_CORE).until(relay.LISTENING)
         # The broker's Java takes a while to reach its speed.
-        measure(bare, RATE, bench.seconds(4 * _WARM_SECONDS), relay.PREFIX)
-        theirs = measure(bare, RATE, seconds, relay.PREFIX)
+        _measure(loads[0], bare, RATE, bench.seconds(4 * _WARM_SECONDS), relay.PREFIX)
+        theirs = _measure(loads[0], bare, RATE, seconds, relay.PREFIX)
     with Deployment(bench) as deployment:
         deployment.hand_over(bench.large)
         deployment.worker(MEASURED_CORE).until(READY)
-        measure(deployment, RATE, bench.seconds(_WARM_SECONDS))
-        ours = measure(deployment, RATE, seconds)
-        ratio = (p99 := ours.quantile(0.99)) / theirs.quantile(0.99)
-        table.result(
-            f"Event to list at {table.rate(RATE)}",
-            str(ours),
-            f"a bare relay: {theirs}",
-            ratio if math.isfinite(ratio) else None,
-            table.Target("within 4x, or under 100 ms", ratio <= 4 or p99 < 0.1),
-        )
-        passed, failed = (RATE, 0) if p99 < _LIMIT_SECONDS else (0, RATE)
-        halvings = 0
-        while halvings < _HALVINGS and passed < _MOST_RATE:
-            halvings += bool(failed)
-            rate = (passed + failed) // 2 if failed else 2 * passed
+        _measure(loads[0], deployment, RATE, bench.seconds(_WARM_SECONDS))
+        for load in loads:
             deployment.drain()
-            sent = measure(deployment, rate, bench.seconds(_STEP_SECONDS))
-            late = f"; the sender was up to {table.duration(sent.most_late)} late"
-            table.result(f"At {table.rate(rate)}", f"{sent}{late}")
-            if sent.quantile(0.99) < _LIMIT_SECONDS:
-                passed = rate
-            else:
-                failed = rate
-        table.result("The highest of these rates with p99 under a second", table.rate(passed))
+            ours = _measure(load, deployment, RATE, seconds)
+            ratio = (p99 := ours.quantile(0.99)) / theirs.quantile(0.99)
+            table.result(
+                f"Event to list at {table.rate(RATE)}, {load.kind}",
+                str(ours),
+                f"a bare relay: {theirs}",
+                ratio if math.isfinite(ratio) else None,
+                table.Target("within 4x, or under 100 ms", ratio <= 4 or p99 < 0.1),
+            )
+            _search(load, deployment, bench.seconds(_STEP_SECONDS), p99 < _LIMIT_SECONDS)
+
+
+def _measure(
+    load: Traffic, on: Deployment, rate: int, seconds: float, prefix: bytes | None = None
+) -> Sent:
+    with load.flowing(on, rate, prefix) as sent:
+        time.sleep(seconds)
+    return sent
+
+
+def _search(load: Traffic, deployment: Deployment, seconds: float, usual_passed: bool) -> None:
+    """Double the rate until p99 passes the limit, and then halve the gap."""
+    passed, failed = (RATE, 0) if usual_passed else (0, RATE)
+    halvings = 0
+    while halvings < _HALVINGS and passed < _MOST_RATE:
+        halvings += bool(failed)
+        rate = (passed + failed) // 2 if failed else 2 * passed
+        deployment.drain()
+        sent = _measure(load, deployment, rate, seconds)
+        late = f"; the sender was up to {table.duration(sent.most_late)} late"
+        table.result(f"At {table.rate(rate)}", f"{sent}{late}")
+        if sent.quantile(0.99) < _LIMIT_SECONDS:
+            passed = rate
+        else:
+            failed = rate
+    table.result("The highest of these rates with p99 under a second", table.rate(passed))

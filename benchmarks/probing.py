@@ -9,7 +9,7 @@ import redis
 
 from freshrec.store.formats import HEADER
 
-PAUSE_SECONDS = 0.001
+PAUSE_SECONDS = 0.005
 _GRACE_SECONDS = 5
 
 # A user's profile is set in the same command as their list, and begins with their newest time.
@@ -47,5 +47,5 @@ def watch(url: str, keys: list[bytes], interval: float, sender: Connection) -> N
                 delays[n] = now - start - n * interval
         waiting = [n for n in waiting if delays[n] == math.inf]
         # A long wait must not make the probes Redis's main load.
-        time.sleep(max(PAUSE_SECONDS, len(waiting) * 2e-5))
+        time.sleep(max(PAUSE_SECONDS, len(waiting) * 5e-5))
     sender.send(delays[:total])

@@ -50,7 +50,7 @@ def run(bench: Bench) -> None:
 
 def _measure(bench: Bench, size: Size) -> tuple[float, int]:
     """Print the checks, and return the retrain's seconds and the bytes that it added."""
-    load = Traffic(bench, size)
+    load = Traffic(bench, size, scattered=False)
     with Deployment(bench) as deployment:
         deployment.hand_over(size)
         worker = deployment.worker(ALL_CORES)

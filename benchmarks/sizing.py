@@ -94,7 +94,7 @@ def run(bench: Bench) -> None:
             table.result("Redis, resident", table.size(stored["used_memory_rss"]))
             keys = _key_sizes(deployment, size)
             if share == 1:
-                _peaks(deployment, worker, Traffic(bench, size))
+                _peaks(deployment, worker, Traffic(bench, size, scattered=False))
         for kind, (measured, predicted) in keys.items():
             table.row({"Key": kind, "Bytes": f"{measured:,.0f}", "Formula": f"{predicted:,.0f}"})
 

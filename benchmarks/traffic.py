@@ -28,12 +28,14 @@ from freshrec.settings.kafka import KafkaSettings
 
 RATE = 5000
 PROBES_A_SECOND = 500
-_TICK_SECONDS = 0.002
+_TICK_SECONDS = 0.01  # a shorter one lets the sender and the broker take a whole core
+_BEGAN = time.monotonic()
 _DIFFERENT_EVENTS = 500_000  # after which their pairs come round again
 
 METHOD = (
-    "Events are sent on a fixed schedule. Each pairs a user and an item that are drawn apart by "
-    "their share of the learned stream, so no visit's events come in a burst and share one write. "
+    "Events are sent on a fixed schedule, for items drawn by their share of the learned stream. "
+    "`In visits`, users act in that stream's order, so a visit's events can share a write. "
+    "`Scattered`, they are drawn by their share too, so nearly every event needs its own. "
     f"{PROBES_A_SECOND} a second are followed from the time at which they were due until the "
     f"user's stored records show them, by asking Redis every {probing.PAUSE_SECONDS * 1e3:g} ms."
 )
@@ -61,10 +63,10 @@ class Sent:
 class Traffic:
     """Goes on from where a generated stream ends."""
 
-    def __init__(self, bench: Bench, size: Size) -> None:
+    def __init__(self, bench: Bench, size: Size, *, scattered: bool) -> None:
         sample = Batch.join(list(islice(bench.stream(size), 10)))
-        self._events = _drawn(sample, min(size.events, _DIFFERENT_EVENTS))
-        self._began = time.monotonic()
+        self._events = _drawn(sample, min(size.events, _DIFFERENT_EVENTS), scattered)
+        self.kind = "scattered" if scattered else "in visits"
         gc.freeze()  # or each full collection would stall the sender
 
     @contextmanager
@@ -86,7 +88,7 @@ class Traffic:
             far_end.close()
             producer = KafkaProducer(
                 bootstrap_servers=deployment.kafka,
-                linger_ms=0,
+                linger_ms=2,
                 batch_size=256 << 10,
                 metrics_enabled=False,
             )
@@ -94,7 +96,7 @@ class Traffic:
             producer.partitions_for(topic := deployment.name)
             pipe.recv()
             start = time.monotonic() + 0.3
-            first_ts = synthetic.END + start - self._began
+            first_ts = synthetic.END + start - _BEGAN
             pipe.send((start, first_ts))
 
             def send() -> None:
@@ -116,10 +118,13 @@ class Traffic:
             sent.delays = pipe.recv()
 
 
-def _drawn(sample: Batch, count: int) -> list[tuple[bytes, bytes, int]]:
+def _drawn(sample: Batch, count: int, scattered: bool) -> list[tuple[bytes, bytes, int]]:
     """Each event's key, its text with a gap for the time, and its partition."""
     events, partitions = [], KafkaSettings().partitions
-    for user, item in np.random.default_rng(0).integers(len(sample), size=(count, 2)).tolist():
+    pairs = np.random.default_rng(0).integers(len(sample), size=(count, 2))
+    if not scattered:
+        pairs[:, 0] = np.arange(count) % len(sample)
+    for user, item in pairs.tolist():
         key = sample.users[user].encode()
         fields = key, sample.items[item].encode(), sample.ratings[item]
         text = b'{"user":"%b","item":"%b","rating":%g,"ts":%%.6f}' % fields

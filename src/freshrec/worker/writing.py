@@ -23,11 +23,12 @@ from freshrec.worker.strays import Strays
 
 _SLICE_SECONDS = 0.03  # for users who have just acted, before the log is read again
 _BUSY_SECONDS = 0.008  # for other work, which an arriving event may have to wait for
+_PRESSED_TURNS = 4
 _DELETIONS = 256  # in one write
 _ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
 _LONG_HISTORY = 1000
 _USER_HOLD_SECONDS = 0.04  # between writes of users with a long history
-_ITEM_HOLD_SECONDS = 0.5
+_ITEM_HOLD_SECONDS = 1.0
 _SWEEP_SHARE = 0.1  # of the time
 _HURRIED_DISCOUNT = 3  # so 30%, after a retrain, an erasure or an item's closing
 
@@ -78,7 +79,7 @@ class Writing:
         self._unwanted_place: Place | None = None
         self._spare = Allowance(tools.clock, _SWEEP_SHARE, burst=1.0)
         self._set_aside_version = -1
-        self._turn = 0
+        self._turn = self._pressed = 0
 
     @property
     def refreshed(self) -> bool:
@@ -144,9 +145,12 @@ class Writing:
             self._observe(users.write_from(users.marks.fresh, _SLICE_SECONDS))
             if self._clock.now() > began + _SLICE_SECONDS:
                 break
-        if items.marks.fresh:
-            items.write_from(items.marks.fresh, 2 * _BUSY_SECONDS)
-        if jobs := self._background_jobs():
+        # While users who have just acted keep coming, all else gets only every so many turns.
+        self._pressed = self._pressed + 1 if self._clock.now() > began + _BUSY_SECONDS else 0
+        spare = self._pressed % _PRESSED_TURNS == 0
+        if items.marks.fresh and spare:
+            items.write_from(items.marks.fresh, _BUSY_SECONDS)
+        if (jobs := self._background_jobs()) and spare:
             self._turn += 1
             jobs[self._turn % len(jobs)](_SLICE_SECONDS if quiet else _BUSY_SECONDS)
         self._item_data.publish_if_due(guard, self._progress, quiet=quiet)

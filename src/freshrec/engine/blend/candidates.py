@@ -173,6 +173,7 @@ def collect(
         prefetch(model.pulses.item_values, likely, 0)
         prefetch(model.pulses.item_landmarks, likely, 0)
         factors.prefetch_item(model.factors, likely)
+        gathering.prefetch_seen(history, marked, user, likely)
 
     bench.stamps[LISTED_MARK] += 1
     rows = seen_rows = 0

@@ -63,6 +63,12 @@ def mark_seen(history: History, bench: Bench, user: int) -> bool:
 
 
 @inlined
+def prefetch_seen(history: History, marked: bool, user: int, item: int) -> None:
+    if not marked:
+        histories.prefetch_pair(history, user, item)
+
+
+@inlined
 def is_seen(history: History, bench: Bench, marked: bool, user: int, item: int) -> bool:
     if marked:
         return bool(bench.item_marks[item, SEEN_MARK] == bench.stamps[SEEN_MARK])

@@ -137,6 +137,10 @@ def _open_rows(
         leaders.rank(model, bench, board, mode)
     marked = gathering.mark_seen(model.history, bench, viewer)
     bench.stamps[LISTED_MARK] += 1
+    for candidate in range(len(kept)):
+        gathering.prefetch_seen(model.history, marked, viewer, kept[candidate]["item"])
+    for rank in range(min(2 * count, model.blend.leader_count[0])):
+        gathering.prefetch_seen(model.history, marked, viewer, board.ranked[mode, rank]["row"])
     own = 0
     for candidate in range(len(kept)):
         if is_open(model, bench, marked, viewer, kept[candidate]["item"], wall_time):
