@@ -35,9 +35,9 @@ class Formula(NamedTuple):
 
 # The Redis coefficients: what each key takes, with its name and Redis's own overhead. The section
 # prints the measured values beside these, so update them from there when a stored format changes.
-USER_KEY_BYTES = {"recs": 900, "similar_users": 520, "profile": 1250, "history": 110}
-ITEM_KEY_BYTES = {"similar": 1400, "item": 1610}
-EVENT_BYTES = {"history": PAST.itemsize, "profile": 4}  # an entry, and a row among the older items
+USER_KEY_BYTES = {"recs": 900, "similar_users": 500, "profile": 1000, "history": 0}
+ITEM_KEY_BYTES = {"similar": 1400, "item": 1350}
+EVENT_BYTES = {"history": PAST.itemsize - 6, "profile": 9}  # the last 16 entries are in the profile
 ITEM_DATA_BYTES = 300  # an item's part of the catalogue, the shared scores and the factors
 EMPTY_REDIS_BYTES = 2e6
 
@@ -116,7 +116,7 @@ def _key_sizes(deployment: Deployment, size: Size) -> dict[str, tuple[float, flo
             for each in users if kind in USER_KEY_BYTES else items:
                 pipeline.memory_usage(getattr(deployment.store.keys, kind) + each.encode())
             growing = EVENT_BYTES.get(kind, 0) * size.events / size.users
-            found[kind] = np.mean(list(filter(None, pipeline.execute()))), fixed + growing
+            found[kind] = np.mean([size or 0 for size in pipeline.execute()]), fixed + growing
     return found
 
 

@@ -1,7 +1,12 @@
 """Start retrains, one at a time and on a thread, and put their verdicts into effect."""
 
 import logging
+import os
+import sys
+import threading
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 
 import orjson
@@ -10,6 +15,7 @@ from freshrec.metrics.worker import WorkerMetrics
 from freshrec.worker.clock import Clock
 from freshrec.worker.state import State
 
+_NICENESS = 10
 _NEW_SHARE = 0.01
 _LEAST_NEW_RATINGS = 100
 _PATIENCE_SECONDS = 60.0  # for a worker that is behind to catch up first
@@ -48,7 +54,8 @@ class Retrainer:
             self._began, self._ratings = self._clock.now(), self._state.engine.counts["ratings"]
             logger.info("Retraining.", extra={"ratings": self._ratings})
             try:
-                self._running = self._clock.background(self._state.engine.begin_retrain().run)
+                retraining = self._state.engine.begin_retrain()
+                self._running = self._clock.background(partial(_politely, retraining.run))
             except MemoryError as error:
                 self._running = Future()
                 self._running.set_exception(error)
@@ -85,6 +92,13 @@ class Retrainer:
         last.last_at, last.ratings = self._clock.wall(), self._ratings
         last.verdict = verdict | {"finished_at": last.last_at}
         state.version += 1
+
+
+def _politely(job: Callable[[], None]) -> None:
+    """Run a job at a low priority, so that on a busy machine fresh lists come first."""
+    if sys.platform == "linux" and threading.current_thread() is not threading.main_thread():
+        os.nice(_NICENESS)  # on Linux this is the thread's own
+    job()
 
 
 def _as_json(verdict: Any) -> dict[str, Any]:
