@@ -34,7 +34,7 @@ from freshrec.settings.redis import RedisSettings
 from freshrec.store import open_store
 from freshrec.store.formats import HEADER
 
-ROUNDS, ASKED_A_ROUND = 40, 125
+ROUNDS, ASKED_A_ROUND = 50, 500
 GROUP_TIMEOUT = KafkaSettings().group_timeout
 GRACE_SECONDS = 5
 
@@ -133,7 +133,7 @@ def take_over(log: KafkaLog, group: Deployment, users: list[str]) -> tuple[float
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--events", type=int, default=200_000)
+    parser.add_argument("--events", type=int, default=600_000)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     Engine.warm_up(ModelSettings())  # compile once, and not in every worker

@@ -42,7 +42,7 @@ ITEM_DATA_BYTES = 300  # an item's part of the catalogue, the shared scores and 
 EMPTY_REDIS_BYTES = 2e6
 
 # The worker's, beyond the engine's arrays, whose rows are read from their layouts.
-EMPTY_WORKER_BYTES = 155e6  # Python, numba and the kernels, as PSS beside another such process
+EMPTY_WORKER_BYTES = 210e6  # Python, numba and the kernels, as PSS beside another such process
 ID_BYTES = 64 + 32 + 8 + 40  # a string, its row number, and their places in a list and a dict
 MARK_BYTES = 32  # the publisher's notes on a row
 INDEX_BYTES = 6  # for an entry of history
