@@ -7,7 +7,9 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
+
+Value = TypeVar("Value")
 
 HOST = "127.0.0.1"
 
@@ -25,12 +27,14 @@ def free_port() -> int:
             return port
 
 
-def wait_until(condition: Callable[[], object], what: str, timeout: float = 60) -> None:
+def wait_until(condition: Callable[[], Value], what: str, timeout: float = 60) -> Value:
+    """The first true value that `condition` gives."""
     deadline = time.monotonic() + timeout
-    while not condition():
+    while not (value := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"waited {timeout:g} s for {what}")
         time.sleep(0.02)
+    return value
 
 
 class Process:

@@ -4,6 +4,7 @@ import re
 import sys
 import time
 from contextlib import closing, contextmanager
+from itertools import count
 from urllib.parse import parse_qsl, urlencode
 
 import httpx
@@ -11,6 +12,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from deploy.local import Process, free_port, program
+from deploy.local.process import wait_until
 from freshrec.events.encoding import encode
 from freshrec.log.sqlite import SqliteLog
 from freshrec.synthetic import DemoWorld
@@ -19,6 +21,7 @@ from tests.ops.deployed import KEYS, bearer, wait_until_ready, with_variables
 READ_KEY, WRITE_KEY = KEYS["FRESHREC_READ_KEY"], KEYS["FRESHREC_WRITE_KEY"]
 ODD_IDS = ["a:b", "5 1/4", "{x}", "*", "日本", "<b>", "=1+1", "a&b#c%20"]
 MARKUP = "<img src=x><b>bold</b>&amp;"
+MARKS = count()
 OFFLINE = [
     "--disable-gpu",
     "--disable-quic",
@@ -35,6 +38,7 @@ expect.set_options(timeout=30_000)
 def up(folder, variables):
     port = free_port()
     command = [sys.executable, "-m", "freshrec", "up", "--data", folder / "data", "--port", port]
+    command += ["--after-timeout", 10]  # the page gives up on a request after 15 s
     with Process(folder, with_variables(variables, command), port) as process:
         wait_until_ready(process)
         process.url = f"http://{process.address}/"
@@ -58,7 +62,7 @@ def site(browser, tmp_path_factory):
         log.append([*((key.decode(), value) for key, value in history), ("u1", MARKUP.encode())])
     with (
         up(folder, KEYS) as process,
-        httpx.Client(base_url=process.url, headers=bearer("WRITE")) as process.http,
+        httpx.Client(base_url=process.url, headers=bearer("WRITE"), timeout=60) as process.http,
     ):
         yield process
 
@@ -106,6 +110,23 @@ def served(site, path, field="items", **query):
     return [entry["item"] for entry in site.http.get(f"v1/{path}", params=query).json()[field]]
 
 
+def settle(site):
+    """Wait until every list and the heartbeat reflect every event so far. Gives the heartbeat.
+
+    A heartbeat may be a second old. One that counts a new hidden item is from after all of them.
+    """
+    mark = {"op": "item", "item": f"mark {next(MARKS)}", "hidden": True}
+    after = {"after": site.http.post("v1/events", json=mark).raise_for_status().json()["position"]}
+    wait_until(lambda: site.http.get("v1/trending", params=after).json()["caught_up"], "the mark")
+
+    def current():
+        status = site.http.get("v1/status").json()
+        return [w for w in status["workers"] if w["settled"] and w["items"] == status["items"]]
+
+    (worker,) = wait_until(current, "the worker to settle")
+    return worker
+
+
 def test_rating_an_item_changes_the_list(page, site):
     visit(page, site)
     submit(page, "User id", "u7")
@@ -135,6 +156,7 @@ def test_a_double_click_dislikes_one_item_and_undo_takes_it_back(page, site):
 
 
 def test_an_item_shows_its_reasons_and_leads_to_similar_items(page, site):
+    settle(site)  # or a refresh could come between the page's answer and ours
     visit(page, site, user="u9")
     expect(page.locator("#list .because").first).to_contain_text("Because of The ")
     row = page.locator("#list .rows > li").first
@@ -153,11 +175,11 @@ def test_an_item_shows_its_reasons_and_leads_to_similar_items(page, site):
 
 def test_the_charts_show_what_the_worker_reports(page, site):
     site.http.post("v1/events", json={"user": "u10", "item": "i1"}).raise_for_status()
+    worker = settle(site)
     visit(page, site)
     expect(page.locator("#state")).to_have_text("Healthy")
     for chart, lines in ("throughput", 1), ("freshness", 1), ("scoreboard", 6):
         expect(page.locator(f"#{chart} .line")).to_have_count(lines)
-    (worker,) = site.http.get("v1/status").json()["workers"]
     expect(page.locator("#scoreboard strong")).to_have_text(f"{worker['hit_rate']['blend']:.1%}")
     site.http.post("v1/events", json={"user": "u10", "item": "i2"}).raise_for_status()
     expect(page.locator("#totals")).to_contain_text(f"{worker['events'] + 1:,} events")
@@ -184,8 +206,8 @@ def test_markup_shows_as_text_and_long_text_fits_a_phone(page, site):
     events = [{"op": "item", "item": MARKUP, "title": f"<i>{long}</i>"}]
     events += [{"user": user, "item": item} for user in users for item in (MARKUP, long)]
     events += [{"user": f"fan {n}", "item": f"{MARKUP} hit"} for n in range(100)]
-    position = site.http.post("v1/events", json=events).json()["position"]
-    site.http.get("v1/trending", params={"after": position})
+    site.http.post("v1/events", json=events).raise_for_status()
+    settle(site)
     page.set_viewport_size({"width": 340, "height": 700})
     visit(page, site, user=MARKUP, item=long)
     for panel in "history", "similar":
