@@ -4,6 +4,8 @@ import json
 import re
 import shlex
 import sys
+import time
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +13,9 @@ import httpx
 import yaml
 
 from deploy.local.process import wait_until
+from freshrec.events.encoding import encode
+from freshrec.synthetic import DemoWorld
+from freshrec.synthetic.sampling import END
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "deploy/prometheus/alerts.yml"
@@ -60,6 +65,16 @@ def rules():
 
 def bearer(name):
     return {"authorization": f"Bearer {KEYS[f'FRESHREC_{name}_KEY']}"}
+
+
+def demo_messages(users, events):
+    """The same history in every run, moved so that it ends now.
+
+    What the demo's users pick depends on the date, so it is drawn for a fixed one.
+    """
+    history = DemoWorld(users=users).history(events, end=END)
+    moved = replace(history, times=history.times + int(time.time() - END))
+    return [(key.decode(), value) for key, value in encode(moved)]
 
 
 def wait_until_ready(process):

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import time
 from contextlib import closing, contextmanager
 from itertools import count
 from urllib.parse import parse_qsl, urlencode
@@ -13,10 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from deploy.local import Process, free_port, program
 from deploy.local.process import wait_until
-from freshrec.events.encoding import encode
 from freshrec.log.sqlite import SqliteLog
-from freshrec.synthetic import DemoWorld
-from tests.ops.deployed import KEYS, bearer, wait_until_ready, with_variables
+from tests.ops.deployed import KEYS, bearer, demo_messages, wait_until_ready, with_variables
 
 READ_KEY, WRITE_KEY = KEYS["FRESHREC_READ_KEY"], KEYS["FRESHREC_WRITE_KEY"]
 ODD_IDS = ["a:b", "5 1/4", "{x}", "*", "日本", "<b>", "=1+1", "a&b#c%20"]
@@ -56,10 +53,9 @@ def browser():
 def site(browser, tmp_path_factory):
     """The demo's films behind both keys, with one message set aside."""
     folder = tmp_path_factory.mktemp("site")
-    history = encode(DemoWorld(users=200).history(8000, end=time.time()))
     with closing(SqliteLog(folder / "data")) as log:
         log.create()
-        log.append([*((key.decode(), value) for key, value in history), ("u1", MARKUP.encode())])
+        log.append([*demo_messages(200, 8000), ("u1", MARKUP.encode())])
     with (
         up(folder, KEYS) as process,
         httpx.Client(base_url=process.url, headers=bearer("WRITE"), timeout=60) as process.http,

@@ -13,15 +13,14 @@ import pytest
 
 from deploy.local import Process, Prometheus, Redis, free_port, program
 from deploy.local.process import wait_until
-from freshrec.events.encoding import encode
 from freshrec.log.kafka import KafkaLog
 from freshrec.settings.kafka import KafkaSettings
-from freshrec.synthetic import DemoWorld
 from tests.ops.deployed import (
     KEYS,
     ROOT,
     RULES,
     bearer,
+    demo_messages,
     image,
     rules,
     wait_until_ready,
@@ -52,8 +51,7 @@ def stack(kafka, tmp_path_factory):
         redis = running.enter_context(Redis(folder / "redis"))
         log = running.enter_context(closing(KafkaLog(KafkaSettings(kafka=kafka, topic="watched"))))
         log.create()
-        history = DemoWorld(users=150).history(4000, end=time.time())
-        log.append([(key.decode(), value) for key, value in encode(history)])
+        log.append(demo_messages(150, 4000))
 
         ports = {"worker": free_port(), "reader": free_port()}
         here = {
