@@ -10,13 +10,14 @@ A program that is neither on PATH nor obtainable without root raises `Missing`.
 
 from deploy.local.certificates import Certificate
 from deploy.local.kafka import Kafka
-from deploy.local.process import Process, free_port
+from deploy.local.process import HttpProcess, Process, free_port
 from deploy.local.programs import Missing, program
 from deploy.local.prometheus import Prometheus
 from deploy.local.redis import Redis, RedisCluster, RedisSentinel
 
 __all__ = [
     "Certificate",
+    "HttpProcess",
     "Kafka",
     "Missing",
     "Process",

@@ -1,11 +1,14 @@
 """One child process with a folder, a log file and a test for readiness."""
 
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -13,18 +16,22 @@ Value = TypeVar("Value")
 
 HOST = "127.0.0.1"
 
+# Below the ports that the system gives to outgoing connections and to whoever binds port 0.
+_PORTS = range(20_000, 32_768)
+
 _handed_out: set[int] = set()
 
 
 def free_port() -> int:
     """A loopback port that is free now, and that this process has not been given before."""
-    while True:
-        with socket.socket() as probe:
-            probe.bind((HOST, 0))
-            port = probe.getsockname()[1]
+    for _ in range(1000):
+        port = secrets.choice(_PORTS)
         if port not in _handed_out:
-            _handed_out.add(port)
-            return port
+            with socket.socket() as probe, suppress(OSError):
+                probe.bind((HOST, port))
+                _handed_out.add(port)
+                return port
+    raise OSError(f"found no free port from {_PORTS[0]} to {_PORTS[-1]} on {HOST}")
 
 
 def wait_until(condition: Callable[[], Value], what: str, timeout: float = 60) -> Value:
@@ -134,3 +141,18 @@ class Process:
 
     def __exit__(self, *_: object) -> None:
         self.stop()
+
+
+class HttpProcess(Process):
+    """A reader, a worker or `freshrec up`, which is ready once /healthz answers.
+
+    An open port does not tell: a reader first opens it for a moment, to see that it is free.
+    """
+
+    def ready(self) -> bool:
+        try:
+            with closing(HTTPConnection(HOST, self.port, timeout=60)) as connection:
+                connection.request("GET", "/healthz")
+                return connection.getresponse().status == 200
+        except (OSError, HTTPException):
+            return False

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 
-from deploy.local import Process, free_port
+from deploy.local import HttpProcess, free_port
 from freshrec import synthetic
 from freshrec.cli import main
 
@@ -53,7 +53,7 @@ def cli(capsys):
         logging.getLogger(name).setLevel(logging.NOTSET)
 
 
-class Service(Process):
+class Service(HttpProcess):
     """`freshrec up`, `worker` or `reader` as a process of its own."""
 
     def __init__(self, folder, command, *words):

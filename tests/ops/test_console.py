@@ -10,7 +10,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from deploy.local import Process, free_port, program
+from deploy.local import HttpProcess, free_port, program
 from deploy.local.process import wait_until
 from freshrec.log.sqlite import SqliteLog
 from tests.ops.deployed import KEYS, bearer, demo_messages, wait_until_ready, with_variables
@@ -36,7 +36,7 @@ def up(folder, variables):
     port = free_port()
     command = [sys.executable, "-m", "freshrec", "up", "--data", folder / "data", "--port", port]
     command += ["--after-timeout", 10]  # the page gives up on a request after 15 s
-    with Process(folder, with_variables(variables, command), port) as process:
+    with HttpProcess(folder, with_variables(variables, command), port) as process:
         wait_until_ready(process)
         process.url = f"http://{process.address}/"
         yield process

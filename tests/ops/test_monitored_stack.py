@@ -11,7 +11,7 @@ from typing import NamedTuple
 import httpx
 import pytest
 
-from deploy.local import Process, Prometheus, Redis, free_port, program
+from deploy.local import HttpProcess, Process, Prometheus, Redis, free_port, program
 from deploy.local.process import wait_until
 from freshrec.log.kafka import KafkaLog
 from freshrec.settings.kafka import KafkaSettings
@@ -69,7 +69,8 @@ def stack(kafka, tmp_path_factory):
         for name, port in ports.items():
             built, example = image(name), ROOT / "services" / name / "freshrec.toml"
             variables = built.environment | KEYS | here | {"FRESHREC_CONFIG": example}
-            services[name] = Process(folder / name, with_variables(variables, built.command), port)
+            command = with_variables(variables, built.command)
+            services[name] = HttpProcess(folder / name, command, port)
             health_checks[name] = with_variables(variables, built.health_check)
 
         # The same rules, but for how long they wait, which their own cases cover.

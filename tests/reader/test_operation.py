@@ -11,7 +11,7 @@ import pytest
 from prometheus_client import CollectorRegistry, Gauge
 from prometheus_client.parser import text_string_to_metric_families
 
-from deploy.local import Process, Redis, free_port, program
+from deploy.local import HttpProcess, Process, Redis, free_port, program
 from deploy.local.process import wait_until
 from freshrec.reader.serving import serving
 from freshrec.settings.events import EventSettings
@@ -147,7 +147,7 @@ def test_metrics_add_up_over_processes_and_none_outlives_the_command(redis_url, 
     # A new connection for each request, so that both processes get some.
     options = {"headers": {"connection": "close"}, "trust_env": False}
     with (
-        Process(tmp_path, [sys.executable, "-c", COMMAND, port, redis_url], port) as command,
+        HttpProcess(tmp_path, [sys.executable, "-c", COMMAND, port, redis_url], port) as command,
         httpx.Client(base_url=f"http://{command.address}", **options) as http,
     ):
         wait_until(lambda: samples(http.get("/metrics").text)["processes",] == 2, "both processes")
@@ -165,7 +165,7 @@ def test_metrics_add_up_over_processes_and_none_outlives_the_command(redis_url, 
             assert counts["answer_age_seconds_bucket", "60.0"] == 0
             assert counts["answer_age_seconds_bucket", "300.0"] == 40
         command.kill()
-        wait_until(lambda: not command.ready(), "the serving processes to end", 20)
+        wait_until(lambda: not Process.ready(command), "the port to close", 20)
     subprocess.run([program("promtool"), "check", "metrics"], input=text.encode(), check=True)
 
 
