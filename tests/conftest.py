@@ -32,6 +32,14 @@ def _skipping_what_is_missing():
         pytest.skip(str(error))
 
 
+@pytest.fixture(autouse=True)
+def patient_readers():
+    """Or a pause of this process, as for the collector, makes a reader answer from an old view."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("freshrec.store.replica.PATIENCE_SECONDS", 30)
+        yield
+
+
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
     """The `deploy.local.Kafka` of this run, with its SASL and TLS listener."""

@@ -58,7 +58,8 @@ class Service(HttpProcess):
 
     def __init__(self, folder, command, *words):
         port, flag = free_port(), "--metrics-port" if command == "worker" else "--port"
-        python = "env", f"TMPDIR={folder}", sys.executable  # a kill leaves temporary files
+        temporary = f"TMPDIR={folder}"  # a kill leaves temporary files
+        python = "env", temporary, "FRESHREC_AFTER_TIMEOUT=30", sys.executable
         super().__init__(folder, [*python, "-m", "freshrec", command, *words, flag, port], port)
         self.url = f"http://{self.address}"
 

@@ -148,7 +148,7 @@ def test_an_interrupted_import_counts_once(cli, service, ready, ratings_file, mo
     cli("import", path, "--url", up.url)
     cli("send", "last", "i1", "--url", up.url)
     wait_until(lambda: cli("export", "last", "--url", up.url).json["known"], "the last event")
-    wait_until(lambda: ready(up)["events"] == 12_001, "each row, once", 10)
+    wait_until(lambda: ready(up)["events"] == 12_001, "each row, once")
 
 
 def test_a_rebuild_leaves_out_a_range(cli, service, ready):

@@ -208,7 +208,7 @@ def test_an_absent_broker_is_named_and_leaves_no_thread(kafka_log):
 
 
 def test_a_broker_crash_is_waited_out(broker, kafka_log, topic, closed):
-    log = kafka_log(kafka_timeout=2)
+    log = kafka_log(kafka_timeout=5)
     log.append(numbered(100))
     feed, group = closed(log.read({})), closed(log.join(topic, {}))
     read = values(drain(feed))

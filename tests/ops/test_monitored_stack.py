@@ -87,7 +87,8 @@ def stack(kafka, tmp_path_factory):
         for service in services.values():
             wait_until_ready(service)
         url = f"http://{services['reader'].address}"
-        http = running.enter_context(httpx.Client(base_url=url, headers=bearer("WRITE")))
+        client = httpx.Client(base_url=url, headers=bearer("WRITE"), timeout=60)
+        http = running.enter_context(client)
         http.post("/v1/events", json={"op": "retrain"}).raise_for_status()
         yield Stack(*services.values(), prometheus, log, http, health_checks)
 

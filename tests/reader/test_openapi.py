@@ -17,6 +17,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(serve, st
     publisher.publish().write("u1", likes=["i12", "i11"], has=["i9"])
     url = serve(after_timeout=0).base_url.join("/openapi.json")
     options = f"--checks {CHECKS} --max-examples 10 --seed 1 --phases examples,coverage,fuzzing"
+    options += " --suppress-health-check too_slow"  # that times the generator, not the server
     run = subprocess.run(
         [sys.executable, "-m", "schemathesis.cli", "run", str(url), *options.split()],
         cwd=tmp_path,

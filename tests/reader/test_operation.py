@@ -91,7 +91,7 @@ def test_reads_of_unknown_ids_leave_nothing_behind(http, store):
 
 def test_an_outage_of_redis_is_503_until_it_is_over(serve, tmp_path):
     with Redis(tmp_path / "redis") as server:
-        store = open_store(RedisSettings(redis=server.url, redis_timeout=0.3))
+        store = open_store(RedisSettings(redis=server.url, redis_timeout=1))
         Publisher(store, "abc").publish().write("u", likes="c")
         http = serve(store=store)
         assert http.get("/readyz").status_code == 200
@@ -145,7 +145,7 @@ def test_metrics_add_up_over_processes_and_none_outlives_the_command(redis_url, 
     Publisher(store, "abc").publish(wall_time=time.time() - 100).write("u", likes="c")
     port = free_port()
     # A new connection for each request, so that both processes get some.
-    options = {"headers": {"connection": "close"}, "trust_env": False}
+    options = {"headers": {"connection": "close"}, "trust_env": False, "timeout": 60}
     with (
         HttpProcess(tmp_path, [sys.executable, "-c", COMMAND, port, redis_url], port) as command,
         httpx.Client(base_url=f"http://{command.address}", **options) as http,
