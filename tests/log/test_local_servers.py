@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+from contextlib import suppress
 
 import pytest
 import redis
@@ -25,8 +26,12 @@ def test_a_secure_redis_admits_only_its_user(secure_redis):
 
 
 def test_sentinel_promotes_the_replica(redis_sentinel):
+    def promoted():
+        with suppress(redis.ConnectionError):  # Sentinel cuts every client as it promotes
+            return redis_sentinel.replica.call("INFO")["role"] == "master"
+
     redis_sentinel.primary.kill()
-    wait_until(lambda: redis_sentinel.replica.call("INFO")["role"] == "master", "a failover")
+    wait_until(promoted, "a failover")
 
 
 def test_a_server_that_dies_at_start_reports_its_output(tmp_path):

@@ -34,6 +34,8 @@ QUERIES = [
     for target in panel.get("targets", ())
 ]
 
+JOBS = {"freshrec-worker", "freshrec-reader"}
+
 
 class Stack(NamedTuple):
     worker: Process
@@ -127,8 +129,13 @@ def test_every_query_of_the_board_gives_numbers(stack):
 
 
 def test_every_metric_that_a_rule_or_the_manual_names_is_scraped(stack):
+    def scrape_of_both():
+        """A scrape that takes over a second fails, and hides that target until the next."""
+        series = stack.prometheus.query('{__name__=~"freshrec_.+"}')
+        return {each["metric"].get("job") for each in series} >= JOBS and series
+
     wait_until(lambda: len(stack.prometheus.query("freshrec_worker_retrain_rmse")), "a retrain")
-    series = stack.prometheus.query('{__name__=~"freshrec_.+"}')
+    series = wait_until(scrape_of_both, "a scrape of both services")
     scraped = {each["metric"]["__name__"] for each in series}
     assert {n for rule in rules() for n in re.findall(r"freshrec_\w+", rule["expr"])} <= scraped
 
@@ -158,12 +165,12 @@ def test_promtool_passes_the_metrics_and_the_health_check_passes(stack, name):
 def test_stopping_the_worker_fires_its_alert_and_fails_its_health_check(stack):
     wait_until(lambda: stack.prometheus.query("freshrec_worker_ready == 1"), "a scrape")
     wait_until(lambda: "FreshrecWorkerDown" not in firing(stack), "the start's alert to end")
-    assert on_board(stack, "Workers ready") == 1
+    wait_until(lambda: on_board(stack, "Workers ready") == 1, "the board to show the worker")
     stack.worker.stop()
     alert = 'ALERTS{alertname="FreshrecWorkerDown", alertstate="firing"}'
     wait_until(lambda: stack.prometheus.query(alert), "the alert")
     assert stack.prometheus.query(alert)[0]["metric"]["instance"] == stack.worker.address
-    assert "FreshrecReaderDown" not in firing(stack)
+    wait_until(lambda: "FreshrecReaderDown" not in firing(stack), "a good scrape of the reader")
     assert on_board(stack, "Alerts firing") > on_board(stack, "Workers ready") == 0
     assert (health_check(stack, "worker"), health_check(stack, "reader")) == (1, 0)
     assert stack.http.get("/v1/recommendations?user=u1").json()["items"]

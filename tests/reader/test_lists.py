@@ -301,7 +301,8 @@ def test_ids_are_text_from_end_to_end(site):
     for each in texts:
         others = set(texts) - {each}
         assert site.items(user=each, tag=each) == [each]
-        assert each in stored_list(site.store, each)
+        # On Kafka a user's partition may be learned before any that names this item.
+        wait_until(lambda each=each: each in stored_list(site.store, each), "the stored list", 20)
         wait_for_neighbours(others, "similar", item=each, exclude="only once")
         wait_for_neighbours(others, "similar-users", user=each)
         history = {entry["item"] for entry in site.ask("export", user=each)["history"]}

@@ -155,6 +155,8 @@ def test_metrics_add_up_over_processes_and_none_outlives_the_command(redis_url, 
             http.get("/v1/recommendations", params={"user": user})
         http.get("/v1/recommendations?k=0")
         route = "/v1/recommendations"
+        timed = "request_duration_seconds_count", route  # a process counts after it has answered
+        wait_until(lambda: samples(http.get("/metrics").text)[timed] >= 41, "the last count")
         for _ in range(5):
             text = http.get("/metrics").text
             counts = samples(text)

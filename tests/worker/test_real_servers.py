@@ -6,13 +6,13 @@ import sys
 import time
 import urllib.error
 import urllib.request
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import numpy as np
 import orjson
 import pytest
 import redis
-from kafka import KafkaAdminClient, KafkaProducer, TopicPartition
+from kafka import KafkaAdminClient, KafkaProducer
 
 from deploy.local import Process, free_port, program
 from deploy.local.process import wait_until
@@ -21,7 +21,7 @@ from freshrec.engine.core import Engine
 from freshrec.engine.publishing import Publication
 from freshrec.events.decoding import Decoder
 from freshrec.events.encoding import encode
-from freshrec.log import LogLost
+from freshrec.log import LogLost, LogOutage, covers
 from freshrec.log.kafka import KafkaLog
 from freshrec.ranking.records import Profile, unpack_history
 from freshrec.settings.kafka import KafkaSettings
@@ -119,9 +119,14 @@ def test_a_worker_killed_in_mid_stream_ends_as_an_undisturbed_one(deployment, pa
     log.append(sent[8000:16_000])
     worker.kill()
     log.append(sent[16_000:])
+
+    def settled():
+        status = deployment.status()  # a worker that has no share yet has nothing left to write
+        return status["settled"] and len(status["partitions"]) == partitions
+
     with worker:
         wait_until(lambda: deployment.status()["events"] >= len(sent), "every event")
-        wait_until(lambda: deployment.status()["settled"], "every list")
+        wait_until(settled, "every list")
     assert worker._child.returncode == 0, worker.last_words()
 
     meta, arrays = snapshot.read(deployment.snapshots()[0].path)
@@ -162,6 +167,7 @@ def test_probes_metrics_and_lag_tools_tell_the_truth(deployment, redis_server):
         assert fetch(worker, "/readyz") == (503, b'{"status":"starting"}')
         wait_until(lambda: fetch(worker, "/readyz")[0] == 200, "readiness", 180)
         wait_until(lambda: deployment.status()["last_retrain"], "the retrain", 180)
+        wait_until(lambda: fetch(worker, "/readyz")[0] == 200, "a lease after the retrain")
         log.append([("u1", b'{"user": "u1", "item": "i1"}')])
         wait_until(lambda: deployment.status()["latency_p99"], "one more list")
         assert fetch(worker, "/metrics")[0] == 401
@@ -177,9 +183,13 @@ def test_probes_metrics_and_lag_tools_tell_the_truth(deployment, redis_server):
             b'blend_weight{mode="active",signal="came_next"}',
         ):
             assert b"\nfreshrec_worker_" + line in text
+
+        def committed():
+            found = admin.list_group_offsets(deployment.topic)[deployment.topic]
+            return covers({at: each.offset for at, each in found.items()}, ends)
+
         with deployment.admin() as admin:
-            committed = admin.list_group_offsets(deployment.topic)[deployment.topic]
-        assert all(committed[TopicPartition(*at)].offset >= end for at, end in ends.items())
+            wait_until(committed, "the commit")
 
         redis_server.kill()
         try:
@@ -187,8 +197,9 @@ def test_probes_metrics_and_lag_tools_tell_the_truth(deployment, redis_server):
             assert fetch(worker, "/healthz")[0] == 200
         finally:
             redis_server.start()
-        wait_until(lambda: fetch(worker, "/readyz")[0] == 200, "the refill")
-        assert deployment.client.get(f"{deployment.topic}:recs:u2")
+        # After a short outage the worker is ready until its next write shows it the loss.
+        wait_until(lambda: deployment.client.get(f"{deployment.topic}:recs:u2"), "the refill")
+        wait_until(lambda: fetch(worker, "/readyz")[0] == 200, "readiness after the refill")
         worker.send(signal.SIGINT)
         wait_until(lambda: not worker.running, "a clean stop")
     assert deployment.status()["status"] == "stopped" and deployment.snapshots()
@@ -229,6 +240,10 @@ def test_a_source_topic_joins_a_backfill_at_the_start_time(deployment):
 
 
 def test_a_topic_that_is_recreated_stops_the_worker_now_and_at_the_next_start(deployment):
+    def recreated():
+        with suppress(LogOutage):  # the deletion may show in the middle of this
+            return deployment.log(1)
+
     log = deployment.log(1)
     with (
         pytest.raises(LogLost, match="move the snapshots"),
@@ -238,6 +253,6 @@ def test_a_topic_that_is_recreated_stops_the_worker_now_and_at_the_next_start(de
         wait_until(deployment.snapshots, "a snapshot")
         with deployment.admin() as admin:
             admin.delete_topics([deployment.topic])
-        wait_until(lambda: deployment.log(1) and worker.done.done(), "the worker to stop")
+        wait_until(lambda: recreated() and worker.done.done(), "the worker to stop")
     with pytest.raises(LogLost, match="recreated"), deployment.thread(log) as worker:
         worker.wait_for({}, 60)
