@@ -15,13 +15,14 @@ import orjson
 
 from freshrec import snapshot
 from freshrec.engine import factors, pasts
-from freshrec.engine.asking import Asking, Listed
+from freshrec.engine.asking import Asking
 from freshrec.engine.core import Engine
 from freshrec.events import fields
 from freshrec.events.batch import Rejected
 from freshrec.events.columns import Columns, text_ids
 from freshrec.events.decoding import Decoder, parse
 from freshrec.ranking import lists
+from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import METHODS, Answer, Method, Query
 from freshrec.settings.model import ModelSettings
 

@@ -42,7 +42,7 @@ class Publisher:
         self.generation = 0
         self.hidden = []
         for item_id in item_ids:
-            self.catalogue.add(item_id)
+            self.catalogue.row_for(item_id)
 
     def view(self):
         scores = -np.arange(len(self.catalogue), dtype=np.float32) / 1024
@@ -79,12 +79,11 @@ class Publisher:
         candidates["scores"] = (125 - 10 * np.arange(len(likes)))[:, None]
         history = np.zeros(len(has), PAST)
         history["item"], history["value"] = self.catalogue.rows_of(has), 1
-        profile = Profile(
-            *(1000.0, -1, candidates, np.empty(0, PAST), np.zeros(1, np.int32)),
-            *(np.ones(1, np.float32), self.catalogue.rows_of(has)),
-        )
+        short = candidates, np.empty(0, PAST), np.zeros(1, np.int32), np.ones(1, np.float32)
+        older = self.catalogue.rows_of(has)
+        profile = Profile.pack(1000.0, -1, *map(np.ndarray.tobytes, short), older)
         recs = documents.recommendations([(item_id, 1.0) for item_id in likes], 1000.0, 1000.0)
-        similar = documents.neighbours(documents.Neighbours([], 0, [], 1000.0, 1000.0))
-        user = [user_id], recs, similar, profile.pack(), history.tobytes()
+        similar = documents.neighbours([], 0, [], 1000.0, 1000.0)
+        user = [user_id], recs, similar, profile, history.tobytes()
         self.lineage.write(guard or guard_of(self.store), self.generation, [user])
         return self

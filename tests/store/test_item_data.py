@@ -133,10 +133,10 @@ def test_rows_are_mapped_between_lineages_as_both_grow(store):
             return reading.newest.rows_from(await reading.replica(old.lineage.id)).tolist()
 
         assert await mapping() == [1, -1, 0, -1]
-        new.catalogue.add("b")
+        new.catalogue.row_for("b")
         new.publish(changed_pages=[0])
         assert await mapping() == [1, 2, 0, -1]
-        old.catalogue.add("d")
+        old.catalogue.row_for("d")
         old.publish(changed_pages=[0], wall_time=1.0)
         assert await mapping() == [1, 2, 0, -1, -1]
 

@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 
+import numpy as np
 import pytest
 import redis
 from pydantic import ValidationError
@@ -42,7 +43,9 @@ def test_a_worker_and_a_reader_need_only_their_prefix_and_no_dangerous_command(t
         server.call("ACL SETUSER", "r", "on", ">pw", "~freshrec:*", "+@read")
         store = opened(f"redis://w:pw@{server.address}")
         Publisher(store, "ab").publish().write("u", likes="b")
-        store.replace_ranking(guard_of(store), "trending", ["a"], [1.0])
+        store.keyspace.write_each(
+            guard_of(store), store.replacing_ranking("trending", ["a"], np.ones(1))
+        )
         assert b'"b"' in stored_list(opened(f"redis://r:pw@{server.address}"))
 
 
@@ -84,9 +87,9 @@ def test_a_write_that_arrives_again_after_a_later_one_changes_nothing(
     redis_server, redis_url, monkeypatch
 ):
     store, sent = opened(redis_url), []
-    publisher, guard, execute = Publisher(store, "ab"), guard_of(store), redis.Redis.execute_command
+    publisher, guard, send = Publisher(store, "ab"), guard_of(store), redis.Connection.send_command
     with monkeypatch.context() as patch:
-        patch.setattr(redis.Redis, "execute_command", lambda *a: sent.append(a[1:]) or execute(*a))
+        patch.setattr(redis.Connection, "send_command", lambda *a: sent.append(a[1:]) or send(*a))
         publisher.write("u", likes="a", guard=guard)
     publisher.write("u", likes="b")
     redis_server.call(*sent[-1])

@@ -1,12 +1,16 @@
 """What every store does with a worker's writes."""
 
+import math
 import time
+from itertools import islice
 
+import numpy as np
 import orjson
 import pytest
 
 from freshrec.store import Guard, Heartbeat, LeaseExpired, Lineage, Rejection, Store, StoreLost
-from freshrec.store.formats import MAX_REJECTIONS, mentions
+from freshrec.store.formats import HEADER, MAX_REJECTIONS, mentions
+from freshrec.store.lineage import PART
 from tests.store.handmade import guard_of, read
 
 IDS = ["a:b", "5 1/4", "{x}", "{}", "}{", "*", "日本", "<b>", "=1+1", "a\0\r\nb", "x" * 512]
@@ -90,22 +94,38 @@ def test_an_emptied_store_refuses_every_writer_until_it_has_caught_up(store, emp
 @pytest.mark.parametrize("length", [0, 3, 4500])
 def test_a_sorted_set_is_replaced_as_a_whole(store, kind, length):
     guard = guard_of(store)
-    store.replace_ranking(guard, "popularity", ["old"], [1.0])
+    store.keyspace.write_each(guard, store.replacing_ranking("popularity", ["old"], np.ones(1)))
     item_ids = [f"{{i{number}}}" for number in range(length)]
-    store.replace_ranking(guard, "popularity", item_ids, [n / 2 for n in range(length)])
+    for commands in store.replacing_ranking("popularity", item_ids, np.arange(length) / 2):
+        assert ranking(store, kind, "popularity") == {b"old": 1.0}
+        store.keyspace.write(guard, commands)
     assert ranking(store, kind, "popularity") == {
         item_id.encode(): number / 2 for number, item_id in enumerate(item_ids)
     }
 
 
-def test_a_sorted_set_stays_as_it_was_when_its_replacement_is_cut_off(store, kind, monkeypatch):
-    guard, write = guard_of(store), store.keyspace.write
-    store.replace_ranking(guard, "trending", ["old"], [1.0])
-    guards = iter([guard, guard_of(store, -1)])
-    monkeypatch.setattr(store.keyspace, "write", lambda _, commands: write(next(guards), commands))
-    with pytest.raises(LeaseExpired):
-        store.replace_ranking(guard, "trending", list(map(str, range(4500))), [1.0] * 4500)
-    assert ranking(store, kind, "trending") == {b"old": 1.0}
+def test_a_history_is_set_kept_or_removed(store):
+    lineage, key = Lineage(store), store.keys.history + b"u"
+    for history, stored in (b"first", b"first"), (None, b"first"), (b"", None), (None, None):
+        lineage.write(guard_of(store), 0, [(["u"], b"recs", b"similar", b"profile", history)])
+        value = store.keyspace.call("GET", key)
+        assert (value and value[HEADER.size :]) == stored
+
+
+@pytest.mark.parametrize("error", [LeaseExpired, KeyboardInterrupt])
+def test_a_write_in_parts_that_fails_leaves_no_reply_for_the_next(store, error):
+    def users():
+        yield from map(user, map(str, range(3 * PART)))
+        raise KeyboardInterrupt
+
+    late = error is LeaseExpired
+    with pytest.raises(error):
+        parts = islice(users(), 3 * PART) if late else users()
+        Lineage(store).write(guard_of(store, -1 if late else 30), 0, parts)
+    with pytest.raises(StoreLost):
+        Lineage(store).write(Guard("another", math.inf), 0, [user("u", recs=b"refused")])
+    Lineage(store).write(guard_of(store), 0, [user("u")])
+    assert get(store, "freshrec:recs:u") == b"recs"
 
 
 def test_heartbeats_tell_the_live_workers_and_their_settings(store):

@@ -1,25 +1,26 @@
 """Questions to an engine, answered with the records and the code that the reader uses."""
 
-import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Records, Rows
+from freshrec.arrays import Doubles, Floats, Longs, Records, Rows, cut
 from freshrec.engine import factors, listings, pasts, popularity, questions
 from freshrec.engine.blend import leaders, serving, trail
+from freshrec.engine.pasts import NOT_READ, Held
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
 from freshrec.ranking import lists
+from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import Answer, Evidence, Query
 from freshrec.ranking.records import NEW, ItemRecord, Profile
 from freshrec.ranking.view import ItemFactors, Shared, View
 
 Result = TypeVar("Result")
-Listed = list[tuple[str, float]]
 
 _USERS_AT_ONCE = 64  # their histories are still in the cache when the lists are merged
+_LONG_WINDOWS = 4
 
 
 class Asking:
@@ -93,32 +94,36 @@ class Asking:
         named: list[Any] = self._item_ids[rows].tolist()
         return named
 
-    def candidates(self, users: Rows, *, stored: bool) -> tuple[Table, Rows]:
-        return questions.user_candidates(self._state.model, self._state.scratch, users, stored)
+    def candidates(self, users: Rows, *, stored: bool, held: Held = NOT_READ) -> tuple[Table, Rows]:
+        state = self._state
+        return questions.user_candidates(state.model, state.scratch, users, stored, held)
 
-    def profiles(
-        self, users: Rows, candidates: tuple[Table, Rows]
-    ) -> Iterator[tuple[Profile, Records]]:
-        """Each user's profile, and the history before its `recent`."""
+    def packed_profiles(
+        self, users: Rows, candidates: tuple[Table, Rows], past: Records, held: Held
+    ) -> tuple[list[bytes], list[bytes]]:
+        """Each user's profile, and the history before its `recent`.
+
+        A long history runs on into `recent`, to a whole number of windows. New items then change
+        it only once a window.
+        """
         model, window = self._state.model, self._state.settings.window
-        trails = model.trails.user_steps[users, : trail.LENGTH].astype(np.int32) - 1
-        past, ends = pasts.of_users(model.history, users)
-        items = past["item"].copy()
-        parts = zip(
-            itertools.pairwise([0, *ends]),
+        steps = model.trails.user_steps[users, : trail.LENGTH].astype(np.int32) - 1
+        vectors = questions.user_vectors(model, users)
+        items, ends = held
+        lengths = np.diff(ends, prepend=0)
+        older = np.maximum(lengths - window, 0)
+        profiles = map(
+            Profile.pack,
             model.trails.user_last[users].tolist(),
             candidates[1].tolist(),
-            candidates[0].runs(),
-            trails,
-            (trails >= 0).sum(axis=1).tolist(),
-            questions.user_vectors(model, users),
-            strict=True,
+            candidates[0].packed(),
+            cut(past, ends - lengths, ends - older),
+            Table(steps, (steps >= 0).sum(axis=1)).packed(),
+            Table(vectors, np.full(len(users), vectors.shape[1])).packed(),
+            map(items.__getitem__, map(slice, (ends - older).tolist(), ends.tolist())),
         )
-        for (start, end), last_time, newcomer, kept, steps, length, vector in parts:
-            split = min(start + window, end)
-            recent, older = past[start:split], items[split:end]
-            profile = Profile(last_time, newcomer, kept, recent, steps[:length], vector, older)
-            yield profile, past[split:end]
+        older += np.where(older > _LONG_WINDOWS * window, -older % window, 0)
+        return list(profiles), cut(past, ends - older, ends)
 
     def item_records(self, items: Rows) -> list[ItemRecord]:
         model, scratch = self._state.model, self._state.scratch
@@ -133,7 +138,10 @@ class Asking:
         return self._profiles(np.array([user], np.int32))[0] if user >= 0 else None
 
     def _profiles(self, users: Rows) -> list[Profile]:
-        return [profile for profile, _ in self.profiles(users, self.candidates(users, stored=True))]
+        past, held = pasts.of_users(self._state.model.history, users)
+        candidates = self.candidates(users, stored=True, held=held)
+        packed, _ = self.packed_profiles(users, candidates, past, held)
+        return list(map(Profile.unpack, packed))
 
     def evidence(self, profile: Profile | None, item_rows: list[int]) -> Evidence:
         records = self.item_records(np.array(item_rows, np.int32)) if item_rows else []
@@ -153,39 +161,37 @@ class Asking:
             evidence = evidence._replace(ratings=self.item_factors().scores(profile.vector))
         return lists.recommend(view, query, evidence, wall_time)
 
-    def blended(
+    def blended(self, users: Rows, count: int, wall_time: float) -> list[Listed]:
+        """The default lists of many users, equal to `answer` but from the compiled merge."""
+        listed: list[Listed] = []
+        for start in range(0, len(users), _USERS_AT_ONCE):
+            part = users[start : start + _USERS_AT_ONCE]
+            candidates = self.candidates(part, stored=False)
+            items, scores, lengths = self.blended_rows(part, count, wall_time, candidates)
+            listed += map(list, map(zip, self.item_ids(items), scores.tolist()))
+            for index in np.flatnonzero(lengths < items.shape[1]).tolist():
+                del listed[start + index][lengths[index] :]
+        return listed
+
+    def blended_rows(
         self,
         users: Rows,
         count: int,
         wall_time: float,
-        candidates: tuple[Table, Rows] | None = None,
-        decimals: int | None = None,
-    ) -> list[Listed]:
-        """The default lists of many users, equal to `answer` but from the compiled merge."""
-        state = self._state
+        candidates: tuple[Table, Rows],
+        held: Held = NOT_READ,
+    ) -> tuple[Rows, Floats, Longs]:
+        """Those lists as (user, place) arrays of items and of scores, and their lengths."""
+        state, varied = self._state, bool(self._state.settings.max_per_tag)
         count = min(count, len(state.catalogue))
-        if candidates is None and len(users) > _USERS_AT_ONCE:
-            parts = np.split(users, range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
-            return [
-                one
-                for part in parts
-                for one in self.blended(part, count, wall_time, None, decimals)
-            ]
-        candidates = candidates or self.candidates(users, stored=False)
         items, scores, lengths = questions.blended(
-            state.model, state.scratch, state.board, users, candidates, count, wall_time
+            state.model, state.scratch, state.board, users, candidates, count, wall_time, held
         )
-        values = scores if decimals is None else scores.astype(np.float64).round(decimals)
-        listed = list(map(list, map(zip, self.item_ids(items), values.tolist())))
         # The compiled merge neither tops up a list nor varies it.
-        for index in np.flatnonzero((lengths < count) | bool(state.settings.max_per_tag)).tolist():
-            all_lead = state.model.blend.leader_count[0] == len(state.catalogue)
-            if all_lead and not state.settings.max_per_tag:
-                del listed[index][lengths[index] :]
-                continue
-            answer = self.answer(int(users[index]), Query(count), wall_time)
-            exact = (
-                answer.scores if decimals is None else np.round(answer.scores, decimals).tolist()
-            )
-            listed[index] = list(zip(answer.items, exact, strict=True))
-        return listed
+        if varied or state.model.blend.leader_count[0] < len(state.catalogue):
+            for index in np.flatnonzero((lengths < count) | varied).tolist():
+                answer = self.answer(int(users[index]), Query(count), wall_time)
+                length = lengths[index] = len(answer.items)
+                items[index, :length] = state.catalogue.rows_of(answer.items)
+                scores[index, :length] = answer.scores
+        return items, scores, lengths

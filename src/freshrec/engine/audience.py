@@ -15,9 +15,12 @@ from freshrec.engine import history as histories
 from freshrec.engine import selection, tables
 from freshrec.engine.compiling import inlined, inner
 from freshrec.engine.history import COUNTED, History
+from freshrec.engine.machine import prefetch, prefetch_row
 from freshrec.engine.selection import Tally
 
 _MEMBER = np.dtype([("time", "f8"), ("user", "i4"), ("place", "i4")])  # user + 1; place in history
+_MEMBER_BYTES = _MEMBER.itemsize
+_PREFETCHED_RINGS = 16
 
 
 class Audience(NamedTuple):
@@ -39,6 +42,12 @@ def size(audience: Audience, item: int) -> int:
 
 
 @inlined
+def prefetch_seat(audience: Audience, item: int) -> None:
+    seat = audience.item_joins[item] % audience.item_members.shape[1]
+    prefetch(audience.item_members, item, seat * _MEMBER_BYTES)
+
+
+@inlined
 def join(audience: Audience, item: int, user: int, place: int, time: float) -> None:
     member = audience.item_members[item, audience.item_joins[item] % audience.item_members.shape[1]]
     member["time"], member["user"], member["place"] = time, user + 1, place
@@ -55,6 +64,15 @@ def leave(audience: Audience, item: int, user: int) -> None:
             member["time"] = member["user"] = member["place"] = 0
 
 
+@inlined
+def _prefetch_rings(audience: Audience, history: History, user: int) -> None:
+    place = histories.newest(history, user)
+    for _ in range(_PREFETCHED_RINGS):
+        if place >= 0:
+            prefetch_row(audience.item_members, histories.item_of(history.entries[place]))
+            place = histories.before(history, place)
+
+
 @inner
 def neighbours(
     audience: Audience,
@@ -67,6 +85,7 @@ def neighbours(
     out: Records,
 ) -> int:
     """Write the NEIGHBOURs with the highest W(u,v) = C(u,v) / √(N(u) N(v)). Returns how many."""
+    _prefetch_rings(audience, history, user)
     place = histories.newest(history, user)
     for _ in range(audience.item_members.shape[1]):
         if place < 0:
@@ -79,6 +98,7 @@ def neighbours(
                 if member["user"] and member["user"] != user + 1:
                     weight = 1 / (1 + abs(time - member["time"]) / half_life)
                     selection.add(tally, member["user"] - 1, weight, 0)
+                    prefetch(audience.user_items, member["user"] - 1, 0)
         place = histories.before(history, place)
     length = 0
     for found in range(selection.close(tally)):

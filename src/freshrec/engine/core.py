@@ -131,7 +131,12 @@ class Engine:
         state = self.learned
         match op:
             case Rejected(reason):
-                state.rejections[reason] = state.rejections.get(reason, 0) + 1
+                state.reject(reason)
+                return
+            case ItemUpdate() | Unrate() if not (
+                state.room_for_items or item_id in state.catalogue.rows
+            ):
+                state.reject("too_many_items")
                 return
             case ItemUpdate():
                 operations.update_item(state, item_id, op, time, changes)

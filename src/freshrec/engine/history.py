@@ -36,6 +36,7 @@ _LINK = np.dtype([("user", "i4"), ("previous", "i4"), ("next", "i4")])
 _USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entries in all
 _CHUNKS, _ENTRIES = range(2)
 _MAX_LOAD = 0.85
+_RING = 64
 
 
 class History(NamedTuple):
@@ -68,7 +69,7 @@ def with_room(history: History, more: int) -> History:
     by_chunk = tables.with_room(history.entries.reshape(-1, CHUNK), chunks + more)
     larger = history._replace(entries=by_chunk.reshape(-1), links=links, slots=slots)
     if slots is not history.slots:
-        _index_all(larger)
+        _index_all(larger, np.zeros((_RING, 2), np.int64))
     return larger
 
 
@@ -152,6 +153,11 @@ def _place_mask(history: History) -> int:
 
 
 @inlined
+def _spare(bits: np.uint64, mask: int) -> int:
+    return int(np.int64(bits & np.uint64(0xFFFFFFFF))) & ~mask
+
+
+@inlined
 def prefetch_pair(history: History, user: int, item: int) -> None:
     prefetch(history.slots, below(_pair_hash(user, item), len(history.slots)), 0)
 
@@ -164,10 +170,26 @@ def prefetch_chunk(history: History, chunk: int) -> None:
 
 
 @inlined
+def prefetch_recent(history: History, user: int, back: int) -> None:
+    """Ask for the chunk that lies `back` before the user's newest."""
+    chunk = history.user_heads[user]["chunk"]
+    for _ in range(back):
+        chunk = max(history.links[chunk]["previous"], 0)
+    prefetch_chunk(history, chunk)
+
+
+@inlined
+def prefetch_before(history: History, place: int) -> None:
+    """For a walk towards older entries: on entering a chunk, ask for the next."""
+    if place % CHUNK == CHUNK - 1:
+        prefetch_chunk(history, history.links[place // CHUNK]["previous"])
+
+
+@inlined
 def _probe(history: History, user: int, item: int) -> tuple[int, int, int]:
     """The pair's place or -1, the slot where the search ended, and the pair's spare hash bits."""
     bits, mask = _pair_hash(user, item), _place_mask(history)
-    spare = int(np.int64(bits & np.uint64(0xFFFFFFFF))) & ~mask
+    spare = _spare(bits, mask)
     slot = below(bits, len(history.slots))
     while history.slots[slot]:
         held = int(np.int64(history.slots[slot]))
@@ -274,14 +296,26 @@ def erase(history: History, user: int) -> None:
 
 
 @kernel
-def _index_all(history: History) -> None:
+def _index_all(history: History, waiting: Longs) -> None:
+    """Fill an empty index. `waiting` is a ring, in which a pair waits while its slot is fetched."""
+    slots, mask, count = history.slots, _place_mask(history), 0
     for place in range(places_in_use(history)):
-        ahead = min(place + 24, places_in_use(history) - 1)
-        prefetch_pair(history, user_of(history, ahead), item_of(history.entries[ahead]))
-        entry = history.entries[place]
-        if entry["code"]:
-            _, slot, spare = _probe(history, user_of(history, place), item_of(entry))
-            history.slots[slot] = spare | (place + 1)
+        if history.entries[place]["code"]:
+            _enter(slots, waiting[count % _RING, 0], waiting[count % _RING, 1])
+            bits = _pair_hash(user_of(history, place), item_of(history.entries[place]))
+            slot = waiting[count % _RING, 0] = below(bits, len(slots))
+            waiting[count % _RING, 1] = _spare(bits, mask) | (place + 1)
+            prefetch(slots, slot, 0)
+            count += 1
+    for turn in range(_RING):
+        _enter(slots, waiting[turn, 0], waiting[turn, 1])
+
+
+@inlined
+def _enter(slots: NDArray[np.uint32], slot: int, value: int) -> None:
+    while value and slots[slot]:
+        slot = slot + 1 if slot + 1 < len(slots) else 0
+    slots[slot] |= value
 
 
 @allocating

@@ -1,14 +1,10 @@
 """From a run of interactions with ids to events with rows, less the resent and the erased."""
 
-from collections.abc import Callable
-from itertools import repeat
-
 import numpy as np
 
-from freshrec.arrays import Flags, Rows
+from freshrec.arrays import Flags
 from freshrec.engine.changes import Changes
 from freshrec.engine.learning import Events
-from freshrec.engine.partners import MAX_ITEMS
 from freshrec.engine.state import State
 from freshrec.events.batch import Batch
 from freshrec.ranking.catalogue import PAGE_ITEMS
@@ -17,12 +13,13 @@ from freshrec.ranking.catalogue import PAGE_ITEMS
 def events_of(state: State, batch: Batch, start: int, stop: int, changes: Changes) -> Events:
     """Give rows to new ids and make room for these rows of the batch."""
     run = slice(start, stop)
-    user_ids, item_ids, times = batch.users[run], batch.items[run], batch.times[run]
+    user_ids, item_ids, times = batch.users, batch.items, batch.times[run]
+    if stop - start < len(batch):
+        user_ids, item_ids = user_ids[run], item_ids[run]
     users, catalogue = state.users, state.catalogue
-    user_rows = _rows(users.rows, user_ids)
     void = np.zeros(len(user_ids), np.bool_)
     if users.cutoffs:
-        doubtful = user_rows < 0
+        doubtful = users.index.lacks(user_ids)
         if users.returned:
             doubtful |= np.fromiter(map(users.returned.__contains__, user_ids), np.bool_)
         for index in np.flatnonzero(doubtful).tolist():
@@ -32,12 +29,12 @@ def events_of(state: State, batch: Batch, start: int, stop: int, changes: Change
         repeated = state.event_ids.claim(np.where(void, np.uint64(0), batch.keys[run]))
         state.tallies["duplicates"] += int(repeated.sum())
         void |= repeated
-    item_rows, known_items = _rows(catalogue.rows, item_ids), len(catalogue)
-    _add_missing(user_rows, user_ids, void, users.rows, users.add)
-    _add_missing(item_rows, item_ids, void, catalogue.rows, catalogue.add)
+    if len(item_ids) > state.room_for_items:
+        _refuse_excess(state, item_ids, void)
+    known_items = len(catalogue)
+    user_rows = users.index.rows(user_ids, void, users.row_for)
+    item_rows = state.item_index.rows(item_ids, void, catalogue.row_for)
     if len(catalogue) > known_items:
-        if len(catalogue) > MAX_ITEMS:
-            raise OverflowError(f"there are more items than the limit of {MAX_ITEMS:,}")
         changes.pages.update(range(known_items // PAGE_ITEMS, catalogue.pages))
     state.make_room(stop - start)
     changes.touch(user_rows, item_rows)
@@ -49,18 +46,13 @@ def events_of(state: State, batch: Batch, start: int, stop: int, changes: Change
     return Events(user_rows, item_rows, ratings, weights, times, changes.errors[run])
 
 
-def _rows(known: dict[str, int], ids: list[str]) -> Rows:
-    return np.fromiter(map(known.get, ids, repeat(-1)), np.int32, len(ids))
-
-
-def _add_missing(
-    rows: Rows, ids: list[str], void: Flags, known: dict[str, int], add: Callable[[str], int]
-) -> None:
-    """Fill in the rows of new ids, in order of appearance, and make those of void events -1."""
-    rows[void] = -1
-    missing = np.flatnonzero((rows < 0) & ~void)
-    if len(missing):
-        new_ids = list(map(ids.__getitem__, missing.tolist()))
-        for new_id in dict.fromkeys(new_ids):
-            add(new_id)
-        rows[missing] = _rows(known, new_ids)
+def _refuse_excess(state: State, item_ids: list[str], void: Flags) -> None:
+    """Make void, and count, the events whose items the model has no room for."""
+    admitted: set[str] = set()
+    for index, item_id in enumerate(item_ids):
+        if not (void[index] or item_id in state.catalogue.rows or item_id in admitted):
+            if len(admitted) < state.room_for_items:
+                admitted.add(item_id)
+            else:
+                void[index] = True
+                state.reject("too_many_items")

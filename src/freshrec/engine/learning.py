@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.arrays import Doubles, Rows
-from freshrec.engine import factors, pairing, popularity
+from freshrec.engine import audience, factors, pairing, popularity
 from freshrec.engine import history as histories
 from freshrec.engine.blend import leaders, pulse, trail, training
 from freshrec.engine.blend.state import REVIEW_EVENTS
@@ -49,9 +49,14 @@ def liking_of(model: Model, rating: float, weight: float) -> float:
     return float(factors.standardised(model.factors, rating))
 
 
+@inlined
+def _is_positive(rating: float, weight: float) -> bool:
+    return weight > 0 and not rating < 0
+
+
 @kernel
 def is_liked(model: Model, rating: float, weight: float) -> bool:
-    return weight > 0 and not rating < 0 and liking_of(model, rating, weight) >= 0
+    return _is_positive(rating, weight) and liking_of(model, rating, weight) >= 0
 
 
 @inlined
@@ -65,6 +70,8 @@ def _prefetch_rows(model: Model, user: int, item: int) -> None:
         prefetch(model.trails.user_last, user, 0)
         prefetch(model.audience.user_items, user, 0)
         prefetch(model.audience.item_joins, item, 0)
+        prefetch(model.partners.item_users, item, 0)
+        prefetch(model.blend.item_leading, item, 0)
         prefetch(model.pulses.item_values, item, 0)
         prefetch(model.pulses.item_landmarks, item, 0)
         prefetch(model.listings.item_listings, item, 24)
@@ -83,13 +90,16 @@ def learn(
         user, item, time = events.users[index], events.items[index], events.times[index]
         if user < 0:
             continue
-        soon = max(events.users[min(index + _AHEAD // 2, last)], 0)
-        histories.prefetch_chunk(history, history.user_heads[soon]["chunk"])
+        for back in range(3):  # a window reaches into three chunks, each found through the last
+            soon = max(events.users[min(index + 3 - back, last)], 0)
+            histories.prefetch_recent(history, soon, back)
+        if not model.rules.ratings_only:
+            audience.prefetch_seat(model.audience, max(events.items[min(index + 2, last)], 0))
         rating, weight = events.ratings[index], events.weights[index]
         if user >= clock["users"] or item >= clock["items"]:
             admit(model, user, item)
         shared = not (moved or model.rules.ratings_only)  # whether it adds to the shared counts
-        positive = weight > 0 and not rating < 0
+        positive = _is_positive(rating, weight)
         liking = liking_of(model, rating, weight)
         if shared and positive and liking >= 0:
             bits = mix(clock["events"])

@@ -45,6 +45,15 @@ def _lowest_bit(_context: Any, value: Any) -> Any:
     return types.int64(types.int64), build
 
 
+def _word_at(_context: Any, array: Any, offset: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address = builder.gep(data, [arguments[1]])
+        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
+
+    return types.uint64(array, types.intp), build
+
+
 if TYPE_CHECKING:
 
     def prefetch(array: Any, row: Any, offset: Any) -> None:
@@ -53,13 +62,18 @@ if TYPE_CHECKING:
     def float_bits(value: Any) -> np.int32:
         """The bits of a float32."""
 
+    def word_at(array: Any, offset: int) -> np.uint64:
+        """The eight bytes from `offset` on, in a contiguous array of bytes. Nothing is checked."""
+
+    def lowest_bit(value: Any) -> int:
+        """The place of the lowest bit that is set, or 64."""
+
     def count_bits(value: Any) -> int: ...
-    def lowest_bit(value: Any) -> int: ...
 
 else:
     count_bits, lowest_bit = intrinsic(_count_bits), intrinsic(_lowest_bit)
     prefetch = intrinsic(_prefetch)
-    float_bits = intrinsic(_float_bits)
+    float_bits, word_at = intrinsic(_float_bits), intrinsic(_word_at)
 
 
 @inlined

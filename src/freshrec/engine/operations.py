@@ -123,9 +123,7 @@ def _adopt(state: State, row: int, past: Records) -> None:
 
 
 def _user_row(state: State, user_id: str) -> int:
-    row = state.users.rows.get(user_id)
-    if row is None:
-        row = state.users.add(user_id)
+    row = state.users.row_for(user_id)
     state.admit_all()
     return row
 
@@ -133,7 +131,7 @@ def _user_row(state: State, user_id: str) -> int:
 def _item_row(state: State, item_id: str, changes: Changes) -> int:
     row = state.catalogue.rows.get(item_id)
     if row is None:
-        row = state.catalogue.add(item_id)
+        row = state.catalogue.row_for(item_id)
         changes.pages.add(row // PAGE_ITEMS)
         state.admit_all()
     return row

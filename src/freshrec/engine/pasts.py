@@ -1,5 +1,7 @@
 """Reading users' histories out as records."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from freshrec.arrays import Longs, Records, Rows
@@ -9,12 +11,22 @@ from freshrec.engine.history import History
 from freshrec.ranking.records import PAST
 
 
-def of_users(history: History, users: Rows) -> tuple[Records, list[int]]:
-    """The users' items as PAST, end to end and each user's newest first, and where each ends."""
+class Held(NamedTuple):
+    """Several users' items, end to end and each user's newest first."""
+
+    items: Rows
+    ends: Longs
+
+
+NOT_READ = Held(np.empty(0, np.int32), np.empty(0, np.int64))
+
+
+def of_users(history: History, users: Rows) -> tuple[Records, Held]:
+    """The users' items as PAST, and the same as rows."""
     past = np.empty(history.user_heads["length"][users].sum(), PAST)
-    ends = np.empty(len(users), np.int64)
-    _read_all(history, users, past, ends)
-    return past[: ends[-1] if len(ends) else 0], ends.tolist()
+    held = Held(np.empty(len(past), np.int32), np.empty(len(users), np.int64))
+    _read_all(history, users, past, held)
+    return past[: held.ends[-1] if len(users) else 0], held
 
 
 def of_user(history: History, user: int) -> Records:
@@ -26,6 +38,7 @@ def read(history: History, user: int, out: Records) -> int:
     """Write the user's items, newest first, until `out` is full. Returns how many."""
     place, length = histories.newest(history, user), 0
     while place >= 0 and length < len(out):
+        histories.prefetch_before(history, place)
         entry = history.entries[place]
         if histories.has(entry, histories.PRESENT):
             out[length]["item"], out[length]["value"] = histories.item_of(entry), entry["value"]
@@ -37,8 +50,12 @@ def read(history: History, user: int, out: Records) -> int:
 
 
 @kernel
-def _read_all(history: History, users: Rows, out: Records, ends: Longs) -> None:
-    end = 0
+def _read_all(history: History, users: Rows, out: Records, held: Held) -> None:
+    start = 0
     for index in range(len(users)):
-        end += read(history, users[index], out[end:])
-        ends[index] = end
+        following = users[min(index + 1, len(users) - 1)]
+        histories.prefetch_chunk(history, history.user_heads[following]["chunk"])
+        held.ends[index] = start + read(history, users[index], out[start:])
+        for place in range(start, held.ends[index]):
+            held.items[place] = out[place]["item"]
+        start = held.ends[index]

@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Records, Rows
+from freshrec.arrays import Doubles, Flags, Floats, Rows
+from freshrec.engine import pairs_json, pasts, questions
 from freshrec.engine.asking import Asking
+from freshrec.engine.questions import Table
 from freshrec.ranking import documents
+from freshrec.ranking.records import ItemRecord
 
 if TYPE_CHECKING:
     from freshrec.engine.core import Engine
@@ -40,68 +43,62 @@ class Publication:
     def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
         """One entry a row. The cost of a user is linear in the length of their history."""
         engine, asking, rows = self._engine, self._asking, np.ascontiguousarray(rows, np.int32)
-        candidates, stamp = asking.candidates(rows, stored=True), round(wall_time, 3)
+        past, held = pasts.of_users(engine.learned.model.history, rows)
+        candidates, stamp = asking.candidates(rows, stored=True, held=held), round(wall_time, 3)
         size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
-        lists = asking.blended(rows, size, wall_time, candidates, _SCORE_DECIMALS)
+        items, scores, lengths = asking.blended_rows(rows, size, wall_time, candidates, held)
+        listed = Table(items, lengths).filled()
+        rounded = scores[listed].astype(np.float64).round(_SCORE_DECIMALS)
+        lists = pairs_json.arrays(asking.item_ids(items[listed]), rounded, lengths)
+        near = asking.user_neighbours(rows)
         similar = self._neighbours(
-            asking.user_neighbours(rows).runs(),
-            lambda near: [ids[row] for row in near.tolist()],
+            near,
+            near.filled(),
+            lambda others: [ids[row] for row in others.tolist()],
             engine.learned.model.audience.user_items[rows],
             _USER_DIGITS,
-            wall_time,
+            stamp,
         )
-        return [
-            UserDocuments(
-                engine.users.names(row),
-                documents.recommendations(listed, now, stamp),
-                near,
-                profile.pack(),
-                past.tobytes(),
-            )
-            for row, listed, near, (profile, past) in zip(
-                rows.tolist(), lists, similar, asking.profiles(rows, candidates), strict=True
-            )
-        ]
+        names = map(engine.users.names, rows.tolist())
+        recs = [documents.recommendations(each, now, stamp) for each in lists]
+        private = asking.packed_profiles(rows, candidates, past, held)
+        return list(map(UserDocuments, names, recs, similar, *private))
 
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:
-        engine, asking, rows = self._engine, self._asking, np.ascontiguousarray(rows, np.int32)
-        records = asking.item_records(rows)
-        runs = [record.neighbours for record in records]
+        asking, rows = self._asking, np.ascontiguousarray(rows, np.int32)
+        model, scratch = self._engine.learned.model, self._engine.learned.scratch
+        candidates, newcomers = questions.item_candidates(model, scratch, rows)
+        near = questions.item_neighbours(model, scratch, rows)
+        shown = near.filled()
         if asking.any_closing():
-            runs = [run[asking.closing_times(run["row"]) > wall_time] for run in runs]
-        similar = self._neighbours(
-            runs,
-            asking.item_ids,
-            engine.learned.model.partners.item_users[rows],
-            _DIGITS,
-            wall_time,
-        )
-        packed = (record.pack() for record in records)
-        return list(map(ItemDocuments, asking.item_ids(rows), similar, packed))
+            shown[shown] = asking.closing_times(near.records["row"][shown]) > wall_time
+        counts, stamp = model.partners.item_users[rows], round(wall_time, 3)
+        similar = self._neighbours(near, shown, asking.item_ids, counts, _DIGITS, stamp)
+        records = map(ItemRecord.pack, newcomers.tolist(), candidates.packed(), near.packed())
+        return list(map(ItemDocuments, asking.item_ids(rows), similar, records))
 
     def _neighbours(
         self,
-        runs: list[Records],
+        near: Table,
+        shown: Flags,
         named: Callable[[Rows], list[str]],
         counts: Rows,
         digits: int,
-        wall_time: float,
+        stamp: float,
     ) -> list[bytes]:
-        if not runs:
-            return []
-        size, now, stamp = self._engine.settings.list_size, self._engine.now, round(wall_time, 3)
-        runs = [run[:size] for run in runs]
-        near = np.frombuffer(b"".join(map(np.ndarray.tobytes, runs)), runs[0].dtype)
-        items = list(
-            zip(named(near["row"]), _shortened(near["similarity"], digits).tolist(), strict=True)
+        """A document for each run, with the first `list_size` of its `shown` places."""
+        shown = shown & (shown.cumsum(axis=1) <= self._engine.settings.list_size)
+        rows, weights, pairs = (
+            near.records[field][shown] for field in ("row", "similarity", "pairs")
         )
-        pairs = _shortened(near["pairs"], _DIGITS).tolist()
-        ends = np.cumsum(list(map(len, runs))).tolist()
+        lengths, now = shown.sum(axis=1), self._engine.now
+        lists = pairs_json.arrays(named(rows), _shortened(weights, digits), lengths)
+        sums, ends = _shortened(pairs, _DIGITS).tolist(), lengths.cumsum().tolist()
         return [
-            documents.neighbours(
-                documents.Neighbours(items[start:end], count, pairs[start:end], now, stamp)
+            documents.neighbours(items, count, sums[start:end], now, stamp)
+            for items, count, start, end in zip(
+                lists, counts.tolist(), [0, *ends], ends, strict=False
             )
-            for start, end, count in zip([0, *ends], ends, counts.tolist(), strict=False)
         ]
 
 

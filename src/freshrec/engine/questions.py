@@ -4,15 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Floats, Longs, Records, Rows
+from freshrec.arrays import Flags, Floats, Longs, Records, Rows, cut
 from freshrec.engine import audience, factors, listings, partners
-from freshrec.engine.blend import serving, trail, training
+from freshrec.engine.blend import gathering, serving, trail, training
 from freshrec.engine.blend.leaders import Board
 from freshrec.engine.blend.state import CANDIDATES, FEW_SEEN, MANY_SEEN
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, kernel, of_fixed_types
 from freshrec.engine.machine import prefetch, prefetch_row
 from freshrec.engine.model import Model, Scratch
+from freshrec.engine.pasts import NOT_READ, Held
 from freshrec.ranking.records import ACTIVE, CANDIDATE, NEIGHBOUR, NEW
 
 
@@ -27,8 +28,17 @@ class Table(NamedTuple):
             run[:length] for run, length in zip(self.records, self.lengths.tolist(), strict=True)
         ]
 
+    def packed(self) -> list[bytes]:
+        """The bytes of each run."""
+        starts = np.arange(len(self.lengths)) * self.records.shape[1]
+        return cut(self.records, starts, starts + self.lengths)
 
-def _packed(rows: Rows) -> Rows:
+    def filled(self) -> Flags:
+        """Which places hold a record."""
+        return np.arange(self.records.shape[1]) < self.lengths[:, None]
+
+
+def _contiguous(rows: Rows) -> Rows:
     return np.array(rows, np.int32)
 
 
@@ -37,15 +47,27 @@ def _table(rows: int, width: int, dtype: np.dtype[np.void]) -> Table:
 
 
 def user_candidates(
-    model: Model, scratch: Scratch, users: Rows, stored: bool
+    model: Model, scratch: Scratch, users: Rows, stored: bool, held: Held = NOT_READ
 ) -> tuple[Table, Rows]:
     """Each user's candidates and newcomer. A row of -1 is an unknown user.
 
     `stored` ones serve any request, so they have reasons and a few items that the user has seen.
+    `held`, here and in `blended`, is the users' items if those have been read anyway.
     """
     seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN * stored
     table, newcomers = _table(len(users), CANDIDATES, CANDIDATE), np.empty(len(users), np.int32)
-    _candidates(model, scratch, model.trails, _packed(users), False, seen, stored, table, newcomers)
+    _candidates(
+        model,
+        scratch,
+        model.trails,
+        _contiguous(users),
+        held,
+        False,
+        seen,
+        stored,
+        table,
+        newcomers,
+    )
     return table, newcomers
 
 
@@ -55,7 +77,7 @@ def item_candidates(model: Model, scratch: Scratch, items: Rows) -> tuple[Table,
     steps = np.zeros((len(items), 3 * trail.LENGTH), np.float32)
     steps[:, trail.ITEM], steps[:, trail.LIKING] = items + 1, 0.5
     trails, walkers = Trails(steps, np.zeros(len(items))), np.arange(len(items), dtype=np.int32)
-    _candidates(model, scratch, trails, walkers, True, 0, True, table, newcomers)
+    _candidates(model, scratch, trails, walkers, NOT_READ, True, 0, True, table, newcomers)
     return table, newcomers
 
 
@@ -66,6 +88,7 @@ def _candidates(
     scratch: Scratch,
     trails: Trails,
     walkers: Rows,
+    held: Held,
     visitors: bool,
     seen: int,
     explain: bool,
@@ -84,6 +107,7 @@ def _candidates(
         newcomers[index] = -1
         if mode == NEW:
             continue
+        gathering.mark_given(scratch.bench, held, index)
         length = serving.personal_part(model, scratch, trails, walker, user, seen, out)
         table.lengths[index] = length
         if explain:
@@ -94,6 +118,7 @@ def _candidates(
             item, now = trail.item_at(trails, walker, 0), model.clock[0]["now"]
             users, seed = model.partners.item_users, model.listings.item_listings[item]["seed"]
             newcomers[index] = listings.newcomer_like(model.listings, users, item, now, seed)
+    gathering.mark_given(scratch.bench, held, len(walkers))
 
 
 def blended(
@@ -104,6 +129,7 @@ def blended(
     candidates: tuple[Table, Rows],
     count: int,
     wall_time: float,
+    held: Held = NOT_READ,
 ) -> tuple[Rows, Floats, Longs]:
     """Each user's list from their `user_candidates`: items (then -1), scores, and its length."""
     shape, (table, newcomers) = (len(users), count), candidates
@@ -112,7 +138,9 @@ def blended(
         np.zeros(shape, np.float32),
         np.zeros(len(users), np.int64),
     )
-    _blended(model, scratch, board, _packed(users), table, newcomers, count, wall_time, *lists)
+    _blended(
+        model, scratch, board, _contiguous(users), held, table, newcomers, count, wall_time, *lists
+    )
     return lists
 
 
@@ -123,6 +151,7 @@ def _blended(
     scratch: Scratch,
     board: Board,
     users: Rows,
+    held: Held,
     table: Table,
     newcomers: Rows,
     count: int,
@@ -133,12 +162,14 @@ def _blended(
 ) -> None:
     for index in range(len(users)):
         kept, user = table.records[index, : table.lengths[index]], users[index]
+        gathering.mark_given(scratch.bench, held, index)
         rows, values = serving.final_list(
             model, scratch, board, kept, newcomers[index], user, count, wall_time
         )
         lengths[index] = len(rows)
         for place in range(len(rows)):
             items[index, place], scores[index, place] = rows[place], values[place]
+    gathering.mark_given(scratch.bench, held, len(users))
 
 
 def item_neighbours(model: Model, scratch: Scratch, items: Rows) -> Table:
@@ -156,7 +187,7 @@ def _item_neighbours(pairs: partners.Partners, items: Rows, best: Records, table
 
 def user_neighbours(model: Model, scratch: Scratch, users: Rows) -> Table:
     table = _table(len(users), model.rules.user_neighbours, NEIGHBOUR)
-    _user_neighbours(model, scratch, _packed(users), table)
+    _user_neighbours(model, scratch, _contiguous(users), table)
     return table
 
 

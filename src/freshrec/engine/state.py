@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from freshrec.arrays import Hashes
-from freshrec.engine import factors, history, learning, model, tables
+from freshrec.engine import factors, history, learning, model, partners, tables
 from freshrec.engine.blend import leaders
 from freshrec.engine.event_ids import EventIds
+from freshrec.engine.id_index import IdIndex
 from freshrec.engine.users import Users
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.settings.model import ModelSettings
@@ -32,6 +33,7 @@ class State:
         self.scratch = model.new_scratch(self.model, settings)
         self.users = Users(erasure_key)
         self.catalogue = Catalogue()
+        self.item_index = IdIndex()
         self.tag_numbers: dict[str, int] = {}
         self.event_ids = EventIds(settings.id_horizon)
         self.tallies = dict.fromkeys(("duplicates", "erased", "operations"), 0)
@@ -48,6 +50,13 @@ class State:
         if self._board_version != self.version:
             self._board.ready[:], self._board_version = False, self.version
         return self._board
+
+    @property
+    def room_for_items(self) -> int:
+        return partners.MAX_ITEMS - len(self.catalogue)
+
+    def reject(self, reason: str) -> None:
+        self.rejections[reason] = self.rejections.get(reason, 0) + 1
 
     def make_room(self, events: int) -> None:
         """Fit the arrays to the ids given out so far, and to this many new history entries."""
@@ -111,7 +120,7 @@ class State:
         self._check_settings(meta["settings"], arrays)
         self.users.restore(meta["users"])
         for item_id in meta["items"]:
-            self.catalogue.add(item_id)
+            self.catalogue.row_for(item_id)
         for row, title in meta["titles"]:
             self.catalogue.describe(row, title, None)
         for row, tags in meta["tags"]:

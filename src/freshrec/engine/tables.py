@@ -27,10 +27,10 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    """`array` if it has `rows` rows, else a copy with room for those and half as many again."""
+    """`array` if it has `rows` rows, else a copy with room for those and as many again."""
     if rows <= len(array):
         return array
-    larger = zeros((max(rows + rows // 2, 64), *array.shape[1:]), array.dtype)
+    larger = zeros((max(2 * rows, 64), *array.shape[1:]), array.dtype)
     larger[: len(array)].view(np.uint8)[...] = array.view(np.uint8)  # bytes copy fastest
     return larger
 

@@ -3,11 +3,14 @@
 from hashlib import blake2b
 from typing import Any
 
+from freshrec.engine.id_index import IdIndex
+
 
 class Users:
     def __init__(self, erasure_key: bytes) -> None:
         self.ids: list[str] = []  # by row; "" once the row is given up
         self.rows: dict[str, int] = {}  # by id or alias
+        self.index = IdIndex()
         self.aliases: dict[int, list[str]] = {}
         self.erasure_key = erasure_key
         self.cutoffs: dict[int, float] = {}  # by `erasure_hash`: events up to this time are void
@@ -16,10 +19,13 @@ class Users:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def add(self, user_id: str) -> int:
-        row = self.rows[user_id] = len(self.ids)
-        self.ids.append(user_id)
-        self._note_return(user_id)
+    def row_for(self, user_id: str) -> int:
+        """The id's row, which is a new one if it has none."""
+        row = self.rows.setdefault(user_id, len(self.ids))
+        if row == len(self.ids):
+            self.ids.append(user_id)
+            if self.cutoffs:
+                self._note_return(user_id)
         return row
 
     def names(self, row: int) -> list[str]:
@@ -29,6 +35,7 @@ class Users:
     def drop(self, row: int) -> list[str]:
         """Give up a row, and return the names it had."""
         names = self.names(row)
+        self.index.drop(names)
         for name in names:
             del self.rows[name]
             self.returned.pop(name, None)
@@ -38,6 +45,7 @@ class Users:
 
     def add_aliases(self, row: int, names: list[str]) -> None:
         self.aliases.setdefault(row, []).extend(names)
+        self.index.drop([name for name in names if name in self.rows])
         for name in names:
             self.rows[name] = row
             self._note_return(name)

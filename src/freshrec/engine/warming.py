@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 def exercise(engine: "Engine") -> None:
     """Spoils `engine`."""
     events = [
-        *({"user": n % 3 + 1, "item": n % 5 + 1, "rating": 1, "id": n + 1} for n in range(20)),
+        *({"user": n % 3 + 1, "item": n % 5 + 1, "rating": 1, "id": n + 1} for n in range(100)),
         {"op": "item", "item": 1, "title": "A title"},
         {"op": "item", "item": 1, "hidden": True},
         {"op": "item", "item": 1, "hidden": False},
         {"op": "unrate", "user": 1, "item": 1},
         {"op": "merge", "user": 2, "into": 1},
+        {"op": "forget", "user": 3},
     ]
+    events += events[:100]
     engine.learn(Decoder(EventSettings()).documents(events, [1.0] * len(events)), judge_every=1)
     publication, first = Publication(engine), np.zeros(1, np.int32)
     publication.users(first, 1.0)

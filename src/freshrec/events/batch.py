@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -77,7 +78,7 @@ class Batch:
         picked = rows.tolist()
         places = enumerate(picked) if self.ops else ()
         ops = {new: self.ops[old] for new, old in places if old in self.ops}
-        users, items = (list(map(ids.__getitem__, picked)) for ids in (self.users, self.items))
+        users, items = ([ids[row] for row in picked] for ids in (self.users, self.items))
         return self._picked(users, items, rows, ops)
 
     @classmethod
@@ -89,8 +90,8 @@ class Batch:
             ops.update((start + row, op) for row, op in batch.ops.items())
             start += len(batch)
         return cls(
-            list(chain.from_iterable(batch.users for batch in batches)),
-            list(chain.from_iterable(batch.items for batch in batches)),
+            reduce(iadd, (batch.users for batch in batches), []),
+            reduce(iadd, (batch.items for batch in batches), []),
             np.concatenate([batch.ratings for batch in batches]),
             np.concatenate([batch.weights for batch in batches]),
             np.concatenate([batch.times for batch in batches]),

@@ -59,11 +59,21 @@ class Columns:
 
 def _times(column: Any, arrivals: Doubles) -> Doubles:
     times, given = _numbers(column, len(arrivals))
+    if (times >= fields.UNITS[0][0]).any():
+        times = _in_seconds(times)
     times = np.where(np.isnan(times), arrivals, times)
     doubtful = (times < 0) | (times > arrivals)
     return _settled(
         times, given, doubtful, lambda value, row: fields.event_time(value, arrivals[row])
     )
+
+
+def _in_seconds(times: Doubles) -> Doubles:
+    """Convert the times in smaller units that a float holds exactly. The others stay doubtful."""
+    divisors = np.ones(len(times))
+    for least, divisor in fields.UNITS:
+        divisors[(times >= least) & (times < 2**53)] = divisor
+    return times / divisors
 
 
 def text_ids(column: Any, field: str, rows: int = 1) -> list[str]:

@@ -13,6 +13,11 @@ MAX_TITLE_LENGTH = 1024
 MAX_TAGS = 128
 MAX_RATING = 1e6
 MAX_SECONDS_AHEAD = 86_400
+UNITS = (
+    (1e11, 10**3),
+    (1e14, 10**6),
+    (1e17, 10**9),
+)  # of a time: from which number on, and in a second
 
 FILE_ID_PREFIX = "file:"
 """Starts the `id` of an imported row. Such ids are remembered for good, not just for a horizon."""
@@ -31,6 +36,7 @@ REASONS = (
     "future_time",
     "bad_field",
     "bad_mapping",
+    "too_many_items",
 )
 
 # Where several spellings of one field are present, the earliest here is meant.
@@ -112,10 +118,10 @@ def unix_seconds(value: object, field: str = "ts") -> float:
             value = None
     if isinstance(value, datetime):
         number = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-    elif 1e11 <= number < 1e20:
+    elif UNITS[0][0] <= number < 1e20:
         # An integer is divided as an integer, so that every unit gives the same float.
         whole = int(value) if isinstance(value, int | str) and str(value).isdigit() else number
-        return whole / (10**3 if number < 1e14 else 10**6 if number < 1e17 else 10**9)
+        return whole / max(divisor for least, divisor in UNITS if number >= least)
     if not 0 <= number < 1e20:
         raise InvalidEventError(
             "bad_time", f"{field} must be Unix time in s, ms, µs or ns, or ISO 8601, from 1970 on"

@@ -27,9 +27,11 @@ class Catalogue:
     def pages(self) -> int:
         return -(-len(self) // PAGE_ITEMS)
 
-    def add(self, item_id: str) -> int:
-        row = self.rows[item_id] = len(self.ids)
-        self.ids.append(item_id)
+    def row_for(self, item_id: str) -> int:
+        """The id's row, which is a new one if it has none."""
+        row = self.rows.setdefault(item_id, len(self.ids))
+        if row == len(self.ids):
+            self.ids.append(item_id)
         return row
 
     def describe(self, row: int, title: str | None, tags: tuple[str, ...] | None) -> None:
@@ -70,6 +72,5 @@ class Catalogue:
     def load_page(self, number: int, page: bytes) -> None:
         """Take over a page. Every earlier page must have been loaded in full."""
         for row, (item_id, title, tags) in enumerate(orjson.loads(page), number * PAGE_ITEMS):
-            if row == len(self):
-                self.add(item_id)
+            self.row_for(item_id)
             self.describe(row, title, tuple(tags))

@@ -1,6 +1,7 @@
 """What is stored privately for one user and for one item. Items are rows of the writer's view."""
 
 import struct
+from operator import floordiv
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -59,16 +60,26 @@ class Profile(NamedTuple):
         flagged = self.older.dtype == np.bool_
         return len(self.recent) + int(self.older.sum() if flagged else len(self.older))
 
-    def pack(self) -> bytes:
-        lengths = map(len, self[2:6])
-        older: Records = self.older
-        flagged = len(older) >= _FLAGGED_FROM and int(older.max()) < 32 * len(older)
+    @staticmethod
+    def pack(
+        last_time: float,
+        newcomer: int,
+        candidates: bytes,
+        recent: bytes,
+        trail: bytes,
+        vector: bytes,
+        older: Rows,
+    ) -> bytes:
+        """Takes the short arrays as their bytes, which are quicker to cut from a batch's."""
+        rest: Records = older
+        flagged = len(older) >= _FLAGGED_FROM and (last := int(older.max())) < 32 * len(older)
         if flagged:  # a bit for every row is then shorter, and far quicker to apply
-            flags = np.zeros(older.max() + 1, np.bool_)
+            flags = np.zeros(last + 1, np.bool_)
             flags[older] = True
-            older = np.packbits(flags)
-        head = _PROFILE_HEAD.pack(self.last_time, self.newcomer, *lengths, flagged)
-        return b"".join([head, *map(np.ndarray.tobytes, (*self[2:6], older))])
+            rest = np.packbits(flags)
+        lengths = len(candidates), len(recent), len(trail), len(vector)
+        head = _PROFILE_HEAD.pack(last_time, newcomer, *map(floordiv, lengths, _SIZES), flagged)
+        return b"".join((head, candidates, recent, trail, vector, rest.tobytes()))
 
     @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
@@ -96,6 +107,7 @@ class Profile(NamedTuple):
 
 
 _PROFILE_PARTS = (CANDIDATE, PAST, _ROW, _FLOAT)
+_SIZES = [dtype.itemsize for dtype in _PROFILE_PARTS]
 
 
 class ItemRecord(NamedTuple):
@@ -105,9 +117,10 @@ class ItemRecord(NamedTuple):
     candidates: Records  # CANDIDATE
     neighbours: Records  # NEIGHBOUR, most similar first
 
-    def pack(self) -> bytes:
-        head = _ITEM_HEAD.pack(self.newcomer, len(self.candidates))
-        return head + self.candidates.tobytes() + self.neighbours.tobytes()
+    @staticmethod
+    def pack(newcomer: int, candidates: bytes, neighbours: bytes) -> bytes:
+        head = _ITEM_HEAD.pack(newcomer, len(candidates) // CANDIDATE.itemsize)
+        return head + candidates + neighbours
 
     @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
@@ -127,5 +140,5 @@ class ItemRecord(NamedTuple):
 
 
 def unpack_history(data: bytes, offset: int = 0) -> Records:
-    """A user's items before `Profile.recent` as PAST records, newest first."""
+    """A user's items before `Profile.recent`, and maybe some of those, as PAST, newest first."""
     return np.frombuffer(data, PAST, -1, offset)

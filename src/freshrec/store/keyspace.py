@@ -1,6 +1,6 @@
 """The few things that a store needs of Redis, or of its stand-in in memory."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 Command = Sequence[Any]
@@ -63,6 +63,12 @@ class Keyspace(Protocol):
 
         Raises `LeaseExpired`, or `StoreLost` for another epoch or an unexpected value. A write
         that was given up as an outage never lands after a later one.
+        """
+
+    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
+        """`write` each part, and take the next from `parts` while the store works on it.
+
+        After an error, any of the parts may have been written.
         """
 
     def call(self, *command: Any) -> Any:

@@ -1,8 +1,9 @@
 """What one worker process writes in its own numbering of items."""
 
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 
 from freshrec.ranking.view import ItemFactors, View
 from freshrec.store import keys
@@ -10,11 +11,17 @@ from freshrec.store.formats import HEADER, LIVE_SECONDS, Manifest, Progress, who
 from freshrec.store.keyspace import Command, Expected, Guard, StoreLost
 from freshrec.store.writing import Store
 
-UserDocuments = tuple[Sequence[str], bytes, bytes, bytes, bytes]
-"""A user's id and aliases, then the values: recs, similar users, profile and any older history."""
+UserDocuments = tuple[Sequence[str], bytes, bytes, bytes, bytes | None]
+"""A user's id and aliases, then the values: recs, similar users, profile and older history.
+
+An empty history is removed from the store, and None leaves the stored one.
+"""
 
 ItemDocuments = tuple[str, bytes, bytes]
 """An item's id, its public neighbours and its private record."""
+
+PART = 64
+"""How many users or items `Lineage.write` sends before it takes the next."""
 
 _ABANDONED_SECONDS = 3 * LIVE_SECONDS
 
@@ -106,25 +113,9 @@ class Lineage:
         users: Iterable[UserDocuments] = (),
         items: Iterable[ItemDocuments] = (),
     ) -> None:
-        """Set every key of these users and items. A few hundred at a time is best."""
-        names, header = self._store.keys, HEADER.pack(self.id, generation)
-        command: list[str | bytes] = ["MSET"]
-        unwanted: list[str | bytes] = ["UNLINK"]
-        for user_ids, recs, similar, profile, history in users:
-            for user_id in map(str.encode, user_ids):
-                command += (
-                    *(names.recs + user_id, recs, names.similar_users + user_id, similar),
-                    *(names.profile + user_id, header + profile),
-                )
-                if history:
-                    command += names.history + user_id, header + history
-                else:
-                    unwanted.append(names.history + user_id)
-        for item_id, similar, record in items:
-            encoded = item_id.encode()
-            command += names.similar + encoded, similar, names.item + encoded, header + record
-        if commands := [each for each in (command, unwanted) if len(each) > 1]:
-            self._store.keyspace.write(guard, commands)
+        """Set every key of these users and items. They may be computed as they are taken."""
+        parts = self._parts(HEADER.pack(self.id, generation), iter(users), iter(items))
+        self._store.keyspace.write_each(guard, parts)
 
     def collect(self, guard: Guard, wall_time: float) -> None:
         """Drop the item data that no record needs. Call it now and then; it is cheap.
@@ -146,6 +137,31 @@ class Lineage:
                 drop = [("UNLINK", key), ("HDEL", store.keys.manifests, field), self._new_stamp()]
                 with suppress(StoreLost):  # it woke, or another worker was quicker
                     store.keyspace.write(guard, drop, Expected(store.keys.manifests, field, data))
+
+    def _parts(
+        self, header: bytes, users: Iterator[UserDocuments], items: Iterator[ItemDocuments]
+    ) -> Iterator[list[Command]]:
+        names = self._store.keys
+        while True:
+            command: list[str | bytes] = ["MSET"]
+            unwanted: list[str | bytes] = ["UNLINK"]
+            some_users, some_items = list(islice(users, PART)), list(islice(items, PART))
+            if not some_users and not some_items:
+                return
+            for user_ids, recs, similar, profile, history in some_users:
+                for user_id in map(str.encode, user_ids):
+                    command += (
+                        *(names.recs + user_id, recs, names.similar_users + user_id, similar),
+                        *(names.profile + user_id, header + profile),
+                    )
+                    if history:
+                        command += names.history + user_id, header + history
+                    elif history is not None:
+                        unwanted.append(names.history + user_id)
+            for item_id, similar, record in some_items:
+                encoded = item_id.encode()
+                command += names.similar + encoded, similar, names.item + encoded, header + record
+            yield [each for each in (command, unwanted) if len(each) > 1]
 
     def _new_stamp(self) -> Command:
         return "SET", self._store.keys.stamp, secrets.token_bytes(8)

@@ -3,7 +3,7 @@
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from freshrec.store.keyspace import Command, Expected, Guard, LeaseExpired, Link, StoreLost
@@ -42,6 +42,10 @@ class MemoryKeyspace:
                 raise StoreLost("this worker's item data has been dropped from the store")
             for command in commands:
                 self.call(*command)
+
+    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
+        for commands in parts:
+            self.write(guard, commands)
 
     def call(self, *command: Any) -> Any:
         name, key, *rest = command

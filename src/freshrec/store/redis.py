@@ -1,134 +1,50 @@
-"""A keyspace in Redis. One script makes every guarded write, with one call for each server."""
+"""A keyspace in Redis: one server, a Cluster, or the primary that Sentinels name."""
 
 import asyncio
-import math
 import re
-import secrets
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from hashlib import sha1
 from itertools import count
 from typing import Any
 
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
-from redis.exceptions import NoScriptError
 
 from freshrec.settings.redis import RedisSettings
 from freshrec.store import connecting
 from freshrec.store.connecting import Client
+from freshrec.store.guarded import Server, Writer
 from freshrec.store.keys import Keys
-from freshrec.store.keyspace import (
-    Command,
-    Expected,
-    Guard,
-    LeaseExpired,
-    Link,
-    StoreLost,
-    StoreOutage,
-)
+from freshrec.store.keyspace import Command, Expected, Guard, Link, StoreOutage
 
-# KEYS: this server's epoch, and this writer's last turn here.
-# ARGV: a spare epoch, the writer's epoch, the deadline, the turn, an expected key, field and
-# value, then the commands, each after its number of words. Their keys are not declared, because
-# on a Cluster they lie in many slots of this one server.
-# An epoch starts with the replication id, which a restart or a failover changes.
-_SCRIPT = """
-local info = redis.pcall('INFO', 'replication')
-local history = type(info) == 'string' and info:match('master_replid:(%x+)') or ''
-history = history:sub(1, 12)
-local epoch = redis.call('GET', KEYS[1])
-if not epoch or epoch:sub(1, #history) ~= history then
-  epoch = history .. ARGV[1]
-  redis.call('SET', KEYS[1], epoch)
-end
-local clock = redis.call('TIME')
-local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
-if epoch ~= ARGV[2] then return {'lost', now, epoch} end
-if tonumber(redis.call('GET', KEYS[2]) or 0) >= tonumber(ARGV[4]) then return {'done', now} end
-if now >= tonumber(ARGV[3]) then return {'late', now} end
-if ARGV[5] ~= '' and redis.call('HGET', ARGV[5], ARGV[6]) ~= ARGV[7] then
-  return {'unexpected', now}
-end
-local at = 8
-while at <= #ARGV do
-  local name, last = ARGV[at + 1], at + ARGV[at]
-  if name == 'MSET' then
-    for i = at + 2, last, 2 do redis.call('SET', ARGV[i], ARGV[i + 1]) end
-  elseif name == 'UNLINK' then
-    for i = at + 2, last do redis.call('UNLINK', ARGV[i]) end
-  else
-    redis.call(unpack(ARGV, at + 1, last))
-  end
-  at = last + 1
-end
-redis.call('SET', KEYS[2], ARGV[4], 'EX', 3600)
-return {'done', now}
-"""
-_SCRIPT_NAME = sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _WORDS_A_KEY = {"MSET": 2, "UNLINK": 1}
 _CHECK_SECONDS = 1.0  # a write also checks the epoch of each server not heard from for this long
-_CLOCK_SECONDS = 5.0  # how long a reading of a server's clock is used
-_CLOCK_MARGIN_SECONDS = 0.02  # more than two clocks drift apart in that time
-_NEVER = 2**52
-
-
-class _Server:
-    """One primary. `tag` is the first number whose slot it holds."""
-
-    def __init__(self, client: Client, tag: int) -> None:
-        self.client = client
-        self.tag = tag
-        self.heard_at = -math.inf  # on our clock, after the server's was read
-        self.clock = 0.0
-
-    def deadline(self, lease_until: float) -> int:
-        """The end of a lease in the server's milliseconds. Any delay makes it earlier."""
-        seconds = self.clock + (lease_until - self.heard_at) - _CLOCK_MARGIN_SECONDS
-        return int(min(max(seconds * 1000, 0), _NEVER))
 
 
 class RedisKeyspace:
     def __init__(self, settings: RedisSettings) -> None:
         self._settings = settings
-        self._keys = Keys(settings.name)
-        self._writer = secrets.token_hex(6)
-        self._turns = count(1)
+        self._writer = Writer(Keys(settings.name))
         self._lock = threading.RLock()
         self._client: Client = None
-        self._servers: list[_Server] = []
-        self._slots: list[_Server] = []  # empty unless it is a Cluster
+        self._servers: list[Server] = []
+        self._slots: list[Server] = []  # empty unless it is a Cluster
 
     def epoch(self) -> str:
         with self._connected():
-            return ",".join(f"{each.tag}={self._run(each)[2].decode()}" for each in self._servers)
+            return ",".join(f"{each.tag}={each.epoch()}" for each in self._servers)
 
     def write(
         self, guard: Guard, commands: Sequence[Command], expected: Expected | None = None
     ) -> None:
-        epochs = dict(part.partition("=")[::2] for part in guard.epoch.split(","))
-        with self._connected():
-            words = self._words_by_server(commands)
-            for server in self._servers:
-                silence = time.monotonic() - server.heard_at
-                if server not in words and silence < _CHECK_SECONDS:
-                    continue
-                if silence > _CLOCK_SECONDS:
-                    self._run(server)
-                here = expected if expected and self._server_of(expected.key) is server else None
-                epoch, deadline = (
-                    epochs.get(str(server.tag), ""),
-                    server.deadline(guard.lease_until),
-                )
-                match self._run(server, epoch, deadline, here, words.get(server, ()))[0]:
-                    case b"lost":
-                        raise StoreLost("Redis has been emptied, restarted or failed over")
-                    case b"unexpected":
-                        raise StoreLost("this worker's item data has been dropped from Redis")
-                    case b"late":
-                        raise LeaseExpired("the lease ended before the write reached Redis")
+        with self._writing():
+            self._send(guard, commands, expected)
+
+    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
+        with self._writing():
+            for commands in parts:
+                self._send(guard, commands, None)
 
     def call(self, *command: Any) -> Any:
         with self._connected():
@@ -168,7 +84,7 @@ class RedisKeyspace:
         cluster = connecting.is_cluster(self._settings)
         client = self._client = connecting.client(self._settings, cluster=cluster)
         if not cluster:
-            self._servers, self._slots = [_Server(client, 0)], []
+            self._servers, self._slots = [Server(client, 0, self._writer)], []
             return
         owners = [
             client.nodes_manager.get_node_from_slot(n) for n in range(REDIS_CLUSTER_HASH_SLOTS)
@@ -176,19 +92,19 @@ class RedisKeyspace:
         servers = {}
         for name, node in {node.name: node for node in owners}.items():
             tag = next(n for n in count() if owners[key_slot(b"%d" % n)].name == name)
-            servers[name] = _Server(client.get_redis_connection(node), tag)
+            servers[name] = Server(client.get_redis_connection(node), tag, self._writer)
         self._servers = list(servers.values())
         self._slots = [servers[node.name] for node in owners]
 
-    def _server_of(self, key: bytes) -> _Server:
+    def _server_of(self, key: bytes) -> Server:
         return self._slots[key_slot(key)] if self._slots else self._servers[0]
 
-    def _words_by_server(self, commands: Sequence[Command]) -> dict[_Server, list[Any]]:
-        words: dict[_Server, list[Any]] = defaultdict(list)
+    def _words_by_server(self, commands: Sequence[Command]) -> dict[Server, list[Any]]:
+        words: dict[Server, list[Any]] = defaultdict(list)
         slots = self._slots
         for name, *arguments in commands:
             if slots and (step := _WORDS_A_KEY.get(name)):
-                parts: dict[_Server, list[Any]] = defaultdict(list)
+                parts: dict[Server, list[Any]] = defaultdict(list)
                 for at in range(0, len(arguments), step):
                     parts[slots[key_slot(arguments[at])]] += arguments[at : at + step]
             else:
@@ -197,27 +113,24 @@ class RedisKeyspace:
                 words[server] += (len(part) + 1, name, *part)
         return words
 
-    def _run(
-        self,
-        server: _Server,
-        epoch: str = "",
-        deadline: int = 0,
-        expected: Expected | None = None,
-        words: Sequence[Any] = (),
-    ) -> list[Any]:
-        """Call the script. Without an epoch it only reports the epoch and the time."""
-        arguments = (
-            *(2, self._keys.epoch(server.tag), self._keys.turn(server.tag, self._writer)),
-            *(secrets.token_hex(6), epoch, deadline, next(self._turns)),
-            *(expected or ("", "", "")),
-            *words,
-        )
-        try:
-            reply: list[Any] = server.client.execute_command("EVALSHA", _SCRIPT_NAME, *arguments)
-        except NoScriptError:
-            reply = server.client.execute_command("EVAL", _SCRIPT, *arguments)
-        server.clock, server.heard_at = reply[1] / 1000, time.monotonic()
-        return list(reply)
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        """The servers work on what the block sends while it goes on, and are awaited at its end."""
+        with self._connected():
+            try:
+                yield
+                for server in self._servers:
+                    server.finish()
+            finally:
+                for server in self._servers:
+                    server.release()
+
+    def _send(self, guard: Guard, commands: Sequence[Command], expected: Expected | None) -> None:
+        words = self._words_by_server(commands)
+        for server in self._servers:
+            if server in words or server.silence >= _CHECK_SECONDS:
+                here = expected if expected and self._server_of(expected.key) is server else None
+                server.send(guard, here, words.get(server, ()))
 
 
 class _RedisLink:

@@ -6,11 +6,12 @@ from typing import Literal
 
 import orjson
 
+from freshrec.arrays import Floats
 from freshrec.store.formats import MAX_REJECTIONS, Heartbeat, Manifest
 from freshrec.store.keys import Keys
 from freshrec.store.keyspace import Command, Guard, Keyspace
 
-_MEMBERS_A_STEP = 2000  # Redis serves nobody else during a step
+_MEMBERS_A_STEP = 1000  # Redis serves nobody else during a step
 _DRAFT_MILLISECONDS = 600_000
 _KEPT_HEARTBEAT_SECONDS = 600
 
@@ -41,31 +42,25 @@ class Store:
         if keys:
             self.keyspace.write(guard, [("UNLINK", *keys)])
 
-    def replace_ranking(
-        self,
-        guard: Guard,
-        ranking: Literal["trending", "popularity"],
-        item_ids: Sequence[str],
-        scores: Sequence[float],
-    ) -> None:
-        """Replace a sorted set. It is built aside, so that nobody sees a part of it."""
+    def replacing_ranking(
+        self, ranking: Literal["trending", "popularity"], item_ids: Sequence[str], scores: Floats
+    ) -> Iterator[list[Command]]:
+        """The writes that replace a sorted set. It is built aside, so nobody sees a part of it.
+
+        Other writes may come between them. After one that fails, the rest must not be made.
+        """
         key: bytes = getattr(self.keys, ranking)
         draft = self.keys.draft(key, secrets.token_hex(4))
-        members = [
-            part
-            for item_id, score in zip(item_ids, scores, strict=True)
-            for part in (b"%.7g" % score, item_id.encode())
-        ]
         commands: list[Command] = []
-        for start in range(0, len(members), 2 * _MEMBERS_A_STEP):
+        for start in range(0, len(scores), _MEMBERS_A_STEP):
             if commands:
-                self.keyspace.write(guard, commands)
-            commands = [
-                ("ZADD", draft, *members[start : start + 2 * _MEMBERS_A_STEP]),
-                ("PEXPIRE", draft, _DRAFT_MILLISECONDS),
-            ]
-        swap: list[Command] = [("RENAME", draft, key), ("PERSIST", key)] if members else []
-        self.keyspace.write(guard, [*commands, ("UNLINK", key), *swap])
+                yield commands
+            values = scores[start : start + _MEMBERS_A_STEP].tolist()
+            members = zip(values, item_ids[start : start + len(values)], strict=True)
+            words = [word for score, item in members for word in (b"%.7g" % score, item.encode())]
+            commands = [("ZADD", draft, *words), ("PEXPIRE", draft, _DRAFT_MILLISECONDS)]
+        swap: list[Command] = [("RENAME", draft, key), ("PERSIST", key)] if commands else []
+        yield [*commands, ("UNLINK", key), *swap]
 
     def heartbeat(self, heartbeat: Heartbeat) -> None:
         """Record a worker's health and settings, and set the `status` key. Needs no lease."""

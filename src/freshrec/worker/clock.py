@@ -44,12 +44,12 @@ class Cadence:
         return self._clock.now() >= self._ended + min(rest, self._most)
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
-        """A job that raises is still due."""
+    def timed(self, *, going_on: bool = False) -> Iterator[None]:
+        """A job that raises is still due. With `going_on`, this is a further part of the last."""
         began = self._clock.now()
         yield
         self._ended = self._clock.now()
-        self._cost = self._ended - began
+        self._cost = self._ended - began + self._cost * going_on
 
 
 class Allowance:

@@ -11,12 +11,11 @@ from freshrec.ranking.view import View
 from freshrec.store import Guard, Lineage, Progress, Store
 from freshrec.worker.clock import Cadence, Clock
 from freshrec.worker.marks import Place
-
-TRENDING_ITEMS = 200
+from freshrec.worker.rankings import Ranking
 
 _MANIFEST_SECONDS = 0.02, 1.0  # the shortest and the longest time between two
 _COLLECT_SECONDS = 5.0
-_PARTS = "view", "factors", "trending", "popularity"
+_PARTS = "view", "factors"
 
 
 class ItemData:
@@ -26,12 +25,15 @@ class ItemData:
         self, engine: Engine, publication: Publication, lineage: Lineage, store: Store, clock: Clock
     ) -> None:
         self._engine, self._publication, self._lineage = engine, publication, lineage
-        self._store, self._clock = store, clock
+        self._clock = clock
         period = engine.settings.refresh_period
         self._view_cadence = Cadence(clock, ratio=30, least=0.05, most=min(5, period))
         self._factors_cadence = Cadence(clock, ratio=100, least=0.25, most=min(60, period))
-        self._trending_cadence = Cadence(clock, ratio=100, least=0.25, most=min(5, period))
-        self._popularity_cadence = Cadence(clock, ratio=200, least=1, most=period / 2)
+        often = Cadence(clock, ratio=100, least=0.25, most=min(5, period))
+        seldom = Cadence(clock, ratio=200, least=1, most=period / 2)
+        self._trending = Ranking("trending", engine.settings.list_size, often, store, clock)
+        self._popularity = Ranking("popularity", engine.settings.list_size, seldom, store, clock)
+        self._rankings = self._trending, self._popularity
         self._pages: set[int] = set()
         self.begin_term()
 
@@ -45,10 +47,16 @@ class ItemData:
         self._published_at = self._collected_at = -math.inf
         self._closed_until = self._clock.wall()  # the lists know of every expiry up to here
         self._next_closing = math.inf
+        for ranking in self._rankings:
+            ranking.start_over()
 
     @property
     def current(self) -> bool:
-        return not self._stale
+        return not (self._stale or self.under_way or any(each.stale for each in self._rankings))
+
+    @property
+    def under_way(self) -> bool:
+        return any(each.under_way for each in self._rankings)
 
     def mark(self, changes: Changes | None, before: Place) -> None:
         self._stale.update(_PARTS)
@@ -63,7 +71,7 @@ class ItemData:
             return False
         self._closed_until = wall_time
         self._find_next_closing()
-        self._stale.add("trending")
+        self._trending.stale = True
         return True
 
     def publish_before_records(self, guard: Guard, progress: Callable[[], Progress]) -> None:
@@ -88,25 +96,11 @@ class ItemData:
 
     def publish_rankings(self, guard: Guard | None, *, quiet: bool) -> None:
         """Write the sorted sets from the published view. None: they are another worker's."""
-        view = self._view
-        if guard is None or view is None:
-            self._stale -= {"trending", "popularity"}
-            return
-        ids, scores = view.catalogue.ids, view.shared.trending
-        written = set()
-        if "trending" in self._stale and self._trending_cadence.due(hurry=quiet):
-            with self._trending_cadence.timed():
-                count = max(TRENDING_ITEMS, self._engine.settings.list_size)
-                rows = view.order("trending", (), self._clock.wall(), count)[:count]
-                names = [ids[row] for row in rows.tolist()]
-                self._store.replace_ranking(guard, "trending", names, scores[rows].tolist())
-            written.add("trending")
-        if "popularity" in self._stale and self._popularity_cadence.due(hurry=quiet):
-            with self._popularity_cadence.timed():
-                self._store.replace_ranking(guard, "popularity", ids[: view.items], scores.tolist())
-            written.add("popularity")
-        if "view" not in self._stale:
-            self._stale -= written
+        for ranking in self._rankings:
+            if guard is None or self._view is None:
+                ranking.stale = False
+            else:
+                ranking.step(guard, self._view, hurry=quiet)
 
     def _wants_view(self, *, hurry: bool) -> bool:
         return "view" in self._stale and self._view_cadence.due(hurry=hurry or self._pressing)
@@ -121,6 +115,7 @@ class ItemData:
             with self._view_cadence.timed(), self._renewing("view"):
                 self._send(guard, self._publication.view(), progress(), factors=False)
             self._pressing = False
+            self._trending.stale = self._popularity.stale = True
             self._find_next_closing()
         assert self._view is not None
         if self._wants_factors(hurry=hurry):

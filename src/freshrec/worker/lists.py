@@ -11,7 +11,7 @@ from freshrec.worker.marks import Marks, Place, Queue
 from freshrec.worker.ownership import Term
 from freshrec.worker.sweep import Sweep
 
-_LEAST_ROWS, _MOST_ROWS = 64, 512  # of one write
+_LEAST_ROWS, _MOST_ROWS = 32, 512  # of one write
 
 
 class Activity:

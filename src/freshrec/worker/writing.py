@@ -1,8 +1,8 @@
 """One term's writes to the store: the most pressing first, and a short slice at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,9 @@ from freshrec.engine.publishing import Publication
 from freshrec.log import Position, encode_position
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.store import Guard, Lineage, Progress, Store
+from freshrec.store.lineage import PART, UserDocuments
 from freshrec.worker.clock import Allowance, Clock
+from freshrec.worker.histories import StoredHistories
 from freshrec.worker.item_data import ItemData
 from freshrec.worker.lists import Activity, Lists
 from freshrec.worker.marks import Place
@@ -26,7 +28,7 @@ _BUSY_SECONDS = 0.008  # for other work, which an arriving event may have to wai
 _PRESSED_TURNS = 4
 _DELETIONS = 256  # in one write
 _ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
-_LONG_HISTORY = 1000
+_LONG_HISTORY = 10_000
 _USER_HOLD_SECONDS = 0.04  # between writes of users with a long history
 _ITEM_HOLD_SECONDS = 1.0
 _SWEEP_SHARE = 0.1  # of the time
@@ -73,6 +75,7 @@ class Writing:
             *rest,
         )
         self._kinds = self._users, self._items
+        self._histories = StoredHistories()
         self._strays = Strays(engine, tools.store, term, tools.clock)
         self._unwanted_users: set[str] = set()
         self._unwanted_items: set[str] = set()
@@ -119,7 +122,9 @@ class Writing:
             self._unwanted_users.update(filter(self.term.owns, changes.removed))
             self._unwanted_place = self._unwanted_place or before
         if changes.merged:
-            users.claim([known[name] for name in changes.merged if name in known])
+            accounts = [known[name] for name in changes.merged if name in known]
+            users.claim(accounts)
+            self._histories.doubt(np.array(accounts, np.int32))  # their new ids have none yet
         if behind:
             users.mark(changes.users, users.marks.overdue, before, arrival)
             items.mark(changes.items, items.marks.overdue, before, arrival)
@@ -163,7 +168,8 @@ class Writing:
             self._tools.store.replace_rejections(guard, list(set_aside.packed))
             self._set_aside_version = set_aside.version
         unwanted = self._unwanted_users or self._unwanted_items
-        return bool(jobs or unwanted or users.marks.fresh or items.marks.fresh)
+        fresh = users.marks.fresh or items.marks.fresh
+        return bool(jobs or unwanted or fresh or self._item_data.under_way)
 
     def close(self) -> None:
         self._strays.cancel()
@@ -212,22 +218,28 @@ class Writing:
             self._unwanted_place = None
 
     def _write_users(self, rows: Rows) -> int:
-        """Each id of an account is written by the owner of that id, so no key has two writers."""
         entries = np.cumsum(self._engine.history_lengths(rows))
         rows = rows[: entries.searchsorted(_ENTRIES) + 1]
-        owns, wall_time = self.term.owns, self._clock.wall()
-        documents = [
-            (list(filter(owns, ids)), recs, similar, profile, history)
-            for ids, recs, similar, profile, history in self._tools.publication.users(
-                rows, wall_time
-            )
-        ]
+        self._histories.begin_write()
+        documents = chain.from_iterable(map(self._user_documents, _parts(rows)))
         self._tools.lineage.write(self._guard, self._engine.generation, users=documents)
+        self._histories.written()
         self._tools.metrics.count("written_lists", "user", len(rows))
         return len(rows)
 
+    def _user_documents(self, rows: Rows) -> Iterator[UserDocuments]:
+        """Each id of an account is written by the owner of that id, so no key has two writers."""
+        documents = self._tools.publication.users(rows, self._clock.wall())
+        ids, recs, similar, profiles, histories = zip(*documents, strict=True)
+        if len(self.term.owned) < self.term.count:
+            ids = tuple(list(filter(self.term.owns, names)) for names in ids)
+        return zip(
+            ids, recs, similar, profiles, self._histories.changed(rows, histories), strict=True
+        )
+
     def _write_items(self, rows: Rows) -> int:
-        documents = self._tools.publication.items(rows, self._clock.wall())
+        items, wall_time = self._tools.publication.items, self._clock.wall()
+        documents = chain.from_iterable(items(part, wall_time) for part in _parts(rows))
         self._tools.lineage.write(self._guard, self._engine.generation, items=documents)
         self._tools.metrics.count("written_lists", "item", len(rows))
         return len(rows)
@@ -241,3 +253,8 @@ class Writing:
         factors = self._item_data.lacking.get("factors")
         factors_position = encode_position(factors.position) if factors else None
         return Progress(position, self.term.count, owned, owned if swept else (), factors_position)
+
+
+def _parts(rows: Rows) -> Iterator[Rows]:
+    """The store takes in one part while the next is computed."""
+    return (rows[start : start + PART] for start in range(0, len(rows), PART))

@@ -11,12 +11,21 @@ from freshrec.engine import selection
 from freshrec.engine.audience import Audience
 from freshrec.engine.blend import inputs as columns
 from freshrec.engine.blend import trail
-from freshrec.engine.blend.state import PEER_EARLIER, PEER_LATER, PEERS, SEEN_MARK, Bench, Sieve
+from freshrec.engine.blend.state import (
+    GIVEN,
+    PEER_EARLIER,
+    PEER_LATER,
+    PEERS,
+    SEEN_MARK,
+    Bench,
+    Sieve,
+)
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import inlined, inner
 from freshrec.engine.history import PRESENT, History
 from freshrec.engine.machine import lowest_bit, prefetch, prefetch_row, rough_log2
 from freshrec.engine.partners import BUCKET, NEXT, SOON, TOGETHER, WAYS, Partners
+from freshrec.engine.pasts import Held
 from freshrec.engine.selection import Tally
 from freshrec.engine.vectors import WIDTH, Lanes, load8, load16, mask_above, store, total
 
@@ -44,8 +53,20 @@ _TOGETHER_LAST = _by_step({columns.TOGETHER_WITH_LAST: 0.3})
 
 
 @inlined
+def mark_given(bench: Bench, held: Held, index: int) -> None:
+    """Spare `mark_seen` its work for the user at `index`, if any. Call it after the last too."""
+    bench.stamps[GIVEN] = index < len(held.ends)
+    if bench.stamps[GIVEN]:
+        stamp = bench.stamps[SEEN_MARK] = bench.stamps[SEEN_MARK] + 1
+        for place in range(held.ends[index - 1] if index else 0, held.ends[index]):
+            bench.item_marks[held.items[place], SEEN_MARK] = stamp
+
+
+@inlined
 def mark_seen(history: History, bench: Bench, user: int) -> bool:
     """Mark the user's items. False if there are too many, and `is_seen` must ask the index."""
+    if bench.stamps[GIVEN] and user >= 0:
+        return True
     bench.stamps[SEEN_MARK] += 1
     if user < 0:
         return True
@@ -53,8 +74,7 @@ def mark_seen(history: History, bench: Bench, user: int) -> bool:
         return False
     place = histories.newest(history, user)
     while place >= 0:
-        if place % histories.CHUNK == histories.CHUNK - 1:
-            histories.prefetch_chunk(history, history.links[place // histories.CHUNK]["previous"])
+        histories.prefetch_before(history, place)
         entry = history.entries[place]
         if histories.has(entry, PRESENT):
             bench.item_marks[histories.item_of(entry), SEEN_MARK] = bench.stamps[SEEN_MARK]

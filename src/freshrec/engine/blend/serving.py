@@ -5,7 +5,7 @@ import numpy as np
 from freshrec.arrays import Floats, Records, Rows
 from freshrec.engine import listings, partners
 from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
-from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_COLUMNS
+from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_COLUMNS, SOURCES, SUMS
 from freshrec.engine.blend.state import CANDIDATES, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
 from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, inlined, inner, kernel
@@ -60,7 +60,9 @@ def explain(
         why, scale = 0, np.float32(15) / strongest
         for signal in range(_SIGNALS):
             why |= int(pulls[signal] * scale + np.float32(0.5)) << 4 * signal
-        first, second = _sources(model.partners, trails, walker, kept[row]["item"])
+        first = second = NO_SOURCE
+        if inputs[row, SUMS + SOURCES] or bench.masked:
+            first, second = _sources(model.partners, trails, walker, kept[row]["item"])
         kept[row]["why"] = why | (first | second << 4) << 4 * _SIGNALS
 
 

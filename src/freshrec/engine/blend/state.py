@@ -59,7 +59,7 @@ class Bench(NamedTuple):
     personal: Floats
     best: Records  # RANKED
     item_marks: Longs  # (item, kind): equal to `stamps[kind]` where the item is seen, or is listed
-    stamps: Longs
+    stamps: Longs  # by kind; at GIVEN, whether `gathering.mark_given` has set the seen marks
     mask: Floats  # (1, input): 0 for the inputs of the signals that are switched off
     masked: bool
 
@@ -75,7 +75,7 @@ class Sieve(NamedTuple):
     tastes: Floats  # by tag bit
 
 
-SEEN_MARK, LISTED_MARK = range(2)
+SEEN_MARK, LISTED_MARK, GIVEN = range(3)
 PERSONAL_SCORES = 3
 
 
@@ -90,7 +90,7 @@ def new_bench(ranked: int, without: Collection[str]) -> Bench:
         tables.zeros((network.PREPARED_ROWS, WIDTH), np.float32),
         np.zeros(max(ranked, LEADERS), selection.RANKED),
         tables.zeros((0, 2), np.int64),
-        np.zeros(2, np.int64),
+        np.zeros(3, np.int64),
         inputs.mask(without),
         bool(without),
     )

@@ -16,7 +16,8 @@ _OPTIONS = {
     "fetch_max_wait_ms": 50,
     "max_partition_fetch_bytes": 512 << 10,
     "fetch_max_bytes": 16 << 20,
-    "max_poll_records": 65_536,
+    # Few enough that the records are still in the processor's cache when they are decoded.
+    "max_poll_records": 1024,
     "retry_backoff_ms": 20,
 }
 _VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
