@@ -93,7 +93,14 @@ def test_a_long_run_means_what_its_messages_mean_one_by_one(share):
         "user": ["u", "v", 7],
         "item": ["i", "日本"],
         "rating": [None, 4, 2.5],
-        "ts": [None, 1e9, 1_700_000_000_123, ARRIVAL + 5],
+        "ts": [
+            None,
+            1e9,
+            1_700_000_000_123,
+            1_700_000_000_123_456,
+            1_700_000_000_123_456_789,
+            ARRIVAL + 5,
+        ],
         "type": [None, "Buy"],
         "id": [None, "a", 1],
     }

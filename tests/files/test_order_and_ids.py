@@ -9,6 +9,7 @@ import pytest
 from freshrec import files
 from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Unrate
 from freshrec.events.decoding import Decoder
+from freshrec.events.fields import event_key
 from freshrec.settings.events import EventSettings
 
 HEADER = "user,item,ts\n"
@@ -64,6 +65,15 @@ def test_a_row_with_its_own_id_counts_once(load):
     keys = load("user,item,ts,event_id\nu,a,1,x\nu,a,2,x\nu,a,2,y\nu,b,2,x\n").batch.keys
     assert keys[0] == keys[1]
     assert len(set(keys)) == 3
+
+
+def test_a_row_is_the_live_event_with_its_id_and_other_types_stay_apart(load):
+    rows = ["refund,7", "purchase,7", "purchase,7", "like,7", "refund,8", f"purchase,{'x' * 512}"]
+    loaded = load("user,item,ts,type,id\n" + "".join(f"u,a,{n},{r}\n" for n, r in enumerate(rows)))
+    live = [event_key(own, "u", "a") for own in (7, 8)]
+    keys = loaded.batch.keys.tolist()
+    assert [key - 1 in live for key in keys] == [False, True, True, False, False, False]
+    assert len(set(keys)) == 5
 
 
 EVENTS = """{"user": "v", "item": "a", "ts": 10, "type": "cart"}

@@ -100,7 +100,11 @@ class Engine:
                     watcher(place)
                     done = place
                 self.learned.learn(events, done, last - first)
-            if op is not None:
+            if op is None:
+                break
+            if batch.keys[end] and self.learned.event_ids.claim(batch.keys[end : end + 1])[0]:
+                self.learned.tallies["duplicates"] += 1
+            else:
                 self._operate(
                     op, batch.users[end], batch.items[end], float(batch.times[end]), changes
                 )

@@ -12,6 +12,7 @@ from freshrec.engine.compiling import inlined, kernel
 from freshrec.engine.machine import below, prefetch
 
 _LIVE, _FILED = range(2)  # the lowest bit of a key
+_KIND = np.uint64(1)
 
 
 class EventIds:
@@ -23,7 +24,7 @@ class EventIds:
         self._sizes: Longs = np.zeros(2, np.int64)
 
     def claim(self, keys: Hashes) -> Flags:
-        """Remember `keys`, and say which were known already. A key of 0 never is."""
+        """Remember `keys`, and say which were known, as either kind. A key of 0 never is."""
         repeated = np.zeros(len(keys), np.bool_)
         start = 0
         while True:
@@ -61,6 +62,11 @@ def _slot(keys: Hashes, key: np.uint64) -> int:
     return slot
 
 
+@inlined
+def _holds(keys: Hashes, key: np.uint64) -> bool:
+    return bool(keys[_slot(keys, key)])
+
+
 @kernel
 def _claim(
     live: Hashes,
@@ -75,20 +81,19 @@ def _claim(
     """Returns where it stopped: at the end, or at a key whose set is full."""
     for index in range(start, len(keys)):
         ahead = keys[min(index + 16, len(keys) - 1)]
-        upcoming = filed if ahead & np.uint64(1) else live
-        prefetch(upcoming, below(ahead, len(upcoming)), 0)
+        for held in (live, filed, previous):
+            prefetch(held, below(ahead, len(held)), 0)
         key = keys[index]
         if not key:
             continue
-        kind = int(np.int64(key & np.uint64(1)))
-        held = filed if kind == _FILED else live
-        slot = _slot(held, key)
-        if held[slot] or (kind == _LIVE and previous[_slot(previous, key)]):
+        kind = int(np.int64(key & _KIND))
+        held, as_live = filed if kind == _FILED else live, key & ~_KIND
+        if _holds(filed, key | _KIND) or _holds(live, as_live) or _holds(previous, as_live):
             repeated[index] = True
         elif sizes[kind] >= limits[kind]:
             return index
         else:
-            held[slot] = key
+            held[_slot(held, key)] = key
             sizes[kind] += 1
     return len(keys)
 

@@ -106,8 +106,11 @@ class Decoder:
                 )
                 time = fields.event_time(ts, arrival)
                 if op is not None:
-                    user, item, ops[len(rows)] = _operation(document)
-                    rows.append((user, item, math.nan, 0.0, time, 0))
+                    user, item, op = _operation(document)
+                    event_id = None if isinstance(op, Forget) else event_id  # it always holds
+                    key = 0 if event_id is None else fields.event_key(event_id, user, f"{item}{op}")
+                    ops[len(rows)] = op
+                    rows.append((user, item, math.nan, 0.0, time, key))
                     continue
                 user, item = text_id(user, "user"), text_id(item, "item")
                 rating = fields.rating_value(rating, *self._columns.bounds)

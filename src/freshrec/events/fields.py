@@ -22,6 +22,9 @@ UNITS = (
 FILE_ID_PREFIX = "file:"
 """Starts the `id` of an imported row. Such ids are remembered for good, not just for a horizon."""
 
+OWN_ID_PREFIX = FILE_ID_PREFIX + "="
+"""Comes before an imported row's own `id`, and makes it the same event as a live one with that."""
+
 REASONS = (
     "empty",
     "too_large",
@@ -155,12 +158,12 @@ def event_weight(value: object, weights: dict[str, float]) -> float:
 
 
 def event_key(value: object, user_id: str, item_id: str) -> int:
-    """A non-zero hash of (id, user, item), odd for an imported row. 0 without an id."""
+    """A non-zero hash of (id, user, item), plus 1 for an imported row. 0 without an id."""
     if value is None or value == "":
         return 0
     event_id = text_id(value, "id")
-    digest = xxh3_64_intdigest(f"{event_id}\0{user_id}\0{item_id}".encode())
-    return digest & ~3 | 2 | event_id.startswith(FILE_ID_PREFIX)
+    text = f"{event_id.removeprefix(OWN_ID_PREFIX)}\0{user_id}\0{item_id}"
+    return xxh3_64_intdigest(text.encode()) & ~3 | 2 | event_id.startswith(FILE_ID_PREFIX)
 
 
 def _number(value: object) -> float:

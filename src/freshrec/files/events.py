@@ -43,7 +43,7 @@ def add(
         f"""INSERT INTO rows BY NAME
         SELECT {file} AS file, line, f_user AS user_id, f_item AS item_id, rating, seconds, fault,
             nullif(f_type, '') AS kind, CASE WHEN f_op <> '' THEN record END AS document,
-            md5_number_lower({content}) AS digest, coalesce(f_id, '') <> '' AS has_id
+            md5_number_lower({content}) AS digest, nullif(f_id, '') AS own_id
         FROM (SELECT *, {fault} AS fault FROM (
             SELECT * REPLACE (coalesce(f_type, '') AS f_type),
                 {rating} AS rating, {seconds} AS seconds FROM given))"""

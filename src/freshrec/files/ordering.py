@@ -1,6 +1,8 @@
 """The table `rows`, which holds every file's checked rows, and `ordered`, which is handed out."""
 
-from freshrec.events.fields import FILE_ID_PREFIX
+from collections.abc import Mapping
+
+from freshrec.events.fields import FILE_ID_PREFIX, MAX_ID_LENGTH, OWN_ID_PREFIX
 from freshrec.files.database import Database, double, one_row
 
 _UNTIMED_STEP = 0.001
@@ -12,7 +14,7 @@ def create_rows(database: Database) -> None:
         """CREATE TABLE rows (
             file INTEGER, line BIGINT, in_catalogue BOOLEAN DEFAULT false,
             user_id VARCHAR, item_id VARCHAR, rating DOUBLE, seconds DOUBLE, kind VARCHAR,
-            digest UBIGINT, has_id BOOLEAN,  -- of the content; whether that is the row's own id
+            own_id VARCHAR, digest UBIGINT,  -- of that id and the type, or else of the content
             document VARCHAR,  -- the JSON of an operation
             fault VARCHAR  -- for a rejected row: the reason, a space, and the detail
         )"""
@@ -47,19 +49,29 @@ def fill_times(database: Database, file: int, end: float, notes: list[str]) -> N
     )
 
 
-def sort(database: Database, now: float) -> None:
+def sort(database: Database, now: float, weights: Mapping[str, float]) -> None:
     """Make `ordered`: the catalogue, then events by time, file and line."""
-    # The engine's key covers the user and the item, so the digest leaves them out.
+    # An own id is handed on as it is for one type. Other rows that share it, like an order's
+    # refund, are further events. The engine's key covers the user and the item.
+    (has_own,) = one_row(database, "SELECT count(own_id) > 0 FROM rows")
+    against = "list_contains($1::VARCHAR[], coalesce(kind, ''))"
+    first = f"""first_value(digest) OVER (
+        PARTITION BY file, own_id, user_id, item_id ORDER BY {against}, seconds, line)"""
+    fits = f"length(own_id) <= {MAX_ID_LENGTH - len(OWN_ID_PREFIX)}"
+    keeps_own = f"NOT {against} AND {fits} AND {f'digest = {first}' if has_own else 'false'}"
     database.execute(
         f"""CREATE TABLE ordered AS
         SELECT coalesce(user_id, '') AS user_id, coalesce(item_id, '') AS item_id,
             coalesce(rating, 'NaN') AS rating, coalesce(kind, '') AS kind,
             least(coalesce(seconds, 0), {double(now)}) AS time, coalesce(document, '') AS document,
-            CASE WHEN document IS NULL THEN '{FILE_ID_PREFIX}' || lower(hex(digest)) || '-' ||
-                CASE WHEN has_id THEN 1 ELSE row_number()
-                    OVER (PARTITION BY file, digest, user_id, item_id ORDER BY line) END
-            ELSE '' END AS id, in_catalogue
+            CASE WHEN document NOT NULL THEN ''
+                WHEN {keeps_own} THEN '{OWN_ID_PREFIX}' || own_id
+                ELSE '{FILE_ID_PREFIX}' || lower(hex(digest)) || '-' ||
+                    CASE WHEN own_id NOT NULL THEN 1 ELSE row_number()
+                        OVER (PARTITION BY file, digest, user_id, item_id ORDER BY line) END
+            END AS id, in_catalogue
         FROM rows WHERE fault IS NULL ORDER BY seconds NULLS FIRST, file, line""",
+        [[kind for kind, weight in weights.items() if weight < 0]],
     )
     database.execute(
         """CREATE TABLE rejected AS SELECT file, line, split_part(fault, ' ', 1) AS reason,

@@ -95,7 +95,7 @@ class Preparation:
         weights = events.weights(database, self._settings, [r.path for r in self.reports])
         with explained("sorting the files"):
             database.execute("DROP TABLE IF EXISTS given")
-            ordering.sort(database, self._now)
+            ordering.sort(database, self._now, weights)
         return weights
 
     def _gather(self, path: Path, chooser: Chooser, options: ReadOptions) -> tuple[int, FileReport]:

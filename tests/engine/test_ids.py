@@ -1,0 +1,103 @@
+"""Ids on their way in and out: the index of rows, JSON pairs, resends and the limit on items."""
+
+import random
+
+import numpy as np
+import orjson
+import pytest
+
+from freshrec.engine import pairs_json, partners
+from freshrec.engine.id_index import IdIndex
+from tests.engine.event_streams import event, feed, op, trained
+
+LETTERS = 'ab,"\\\n ]é日😀\x01\x7f'
+
+
+def some_ids(rng, count, letters=LETTERS):
+    lengths = rng.choices([1, 2, 3, 6, 7, 8, 9, 15, 16, 17, 40, 512], k=count)
+    alike = ["a" * length for length in lengths]
+    return alike + ["".join(rng.choices(letters, k=length)) for length in lengths]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_index_gives_what_a_dict_gives(seed):
+    rng, index, known, rows_given = random.Random(seed), IdIndex(), {}, iter(range(10**6))
+    pool = some_ids(rng, 2000)
+
+    def row_of(name):
+        return known[name] if name in known else known.setdefault(name, next(rows_given))
+
+    for _ in range(40):
+        ids = rng.choices(pool, k=rng.choice([1, 47, 48, 700])) + ["a\0a"] * (rng.random() < 0.1)
+        skipped = np.array([rng.random() < 0.1 for _ in ids])
+        taken = [name for name, skip in zip(ids, skipped, strict=True) if not skip]
+        expected_order = list(dict.fromkeys([*known, *taken]))
+        assert all(name in known for name in np.array(ids, object)[~index.lacks(ids)])
+        rows = index.rows(ids, skipped, row_of)
+        assert list(known) == expected_order
+        assert rows[~skipped].tolist() == [known[name] for name in taken]
+        assert (rows[skipped] == -1).all()
+        index.drop(gone := rng.sample(pool, 30))
+        for name in gone:
+            known.pop(name, None)
+
+
+def test_an_interrupt_leaves_no_id_without_its_row():
+    index, ids, none = IdIndex(), list(map(str, range(100))), np.zeros(100, np.bool_)
+
+    def interrupted(name):
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        index.rows(ids, none, interrupted)
+    assert index.rows(ids, none, int).tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("user", ["secret", "a much longer secret"])
+def test_a_forgotten_id_leaves_the_index_and_its_old_events_do_not_return_it(user):
+    events = [event(user if n % 2 else "other", f"i{n}") for n in range(100)]
+    engine = trained(events)
+
+    def held():
+        return any(user[:6].encode() in array.tobytes() for array in engine.users.index._table)
+
+    assert held()
+    feed(engine, op("forget", 1, user=user), *events)
+    assert not held()
+    assert (list(engine.users.rows), engine.counts["erased"]) == (["other"], 50)
+
+
+@pytest.mark.parametrize("lengths", [[], [0], [1], [0, 0, 3, 0], [50, 1, 0, 7]])
+def test_pairs_are_the_json_that_orjson_writes(lengths):
+    rng, total = random.Random(len(lengths)), sum(lengths)
+    ids = rng.sample(some_ids(rng, total, LETTERS + "\0"), total)
+    numbers = rng.choices([0.0, -1.25, 3e-7, 1e21, 12345.678], k=total)
+    written = pairs_json.arrays(ids, np.array(numbers), np.array(lengths, np.int64))
+    pairs = zip(ids, numbers, strict=True)
+    assert orjson.dumps(written) == orjson.dumps([[next(pairs) for _ in range(n)] for n in lengths])
+
+
+@pytest.mark.parametrize("ids", [("order-1", "file:=order-1"), ("file:=order-1", "order-1")])
+def test_an_event_counts_once_whether_sent_or_imported(ids):
+    engine = trained([event("u", "a", id=each) for each in (*ids, "file:order-1")])
+    assert (engine.counts["events"], engine.counts["duplicates"]) == (2, 1)
+
+
+def test_a_resent_operation_does_not_undo_a_later_one():
+    old, new = (op("item", item="a", title=title, id="same") for title in ("Old", "New"))
+    unrate = {"op": "unrate", "user": "u", "item": "a", "id": 1}
+    engine = trained([old, new, old, event("u", "a", id=1), unrate, unrate])
+    assert engine.catalogue.titles == {0: "New"}
+    assert engine.counts.items() >= {"events": 1, "operations": 3, "duplicates": 2}.items()
+
+
+@pytest.mark.parametrize("step", [1, 1000])
+def test_items_past_the_limit_are_rejected_and_the_stream_goes_on(monkeypatch, step):
+    monkeypatch.setattr(partners, "MAX_ITEMS", 3)
+    messages = [event(f"u{n % 5}", f"i{n % 5}") for n in range(100)]
+    messages += [op("item", item="i4"), op("unrate", user="u0", item="i4"), op("item", item="i0")]
+    engine = trained()
+    for start in range(0, len(messages), step):
+        feed(engine, *messages[start : start + step])
+    assert (engine.catalogue.ids, engine.users.ids) == (["i0", "i1", "i2"], ["u0", "u1", "u2"])
+    assert (engine.counts["events"], engine.rejections) == (60, {"too_many_items": 42})
