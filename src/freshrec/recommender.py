@@ -195,8 +195,9 @@ class Recommender:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Open what `save` wrote. `settings` replace the saved ones, where the model allows."""
+        """Open what `save` or a worker wrote. `settings` replace the saved ones, where they can."""
         meta, arrays = snapshot.read(path)
+        meta = meta.get("engine", meta)
         recommender = cls.__new__(cls)
         recommender._start(
             Engine.restore(ModelSettings(**meta["settings"] | settings), meta, arrays)

@@ -115,3 +115,9 @@ def test_up_takes_kafka_alone(cli, service, ready, kafka, topic):
     assert cli("trending", "--json", "--after", after, "--url", up.url).items == ["i1"]
     assert not list(up.folder.rglob("*.sqlite"))
     up.kill()
+
+
+@pytest.mark.parametrize("order", ["forget u1", "retrain", "rebuild --from 2020-01-01"])
+def test_an_order_to_a_mistyped_topic_is_refused(cli, kafka, order):
+    refusal = cli(*order.split(), "--kafka", kafka, "--topic", "mistyped", code=1)
+    assert "no topic mistyped" in refusal.err

@@ -105,3 +105,12 @@ def test_an_outage_of_the_log_is_never_acknowledged_and_spares_reading(http, log
 def test_a_reader_without_a_log_says_so(serve):
     answer = serve(log=None).post("/v1/events", json=EVENT)
     assert (answer.status_code, "without kafka" in answer.json()["error"]) == (503, True)
+
+
+def test_events_are_refused_while_the_workers_read_another_topic(http, log, store):
+    for topic, status in ("elsewhere", 503), (log.topic, 200):
+        store.heartbeat(Heartbeat(1, time.time(), {"topic": topic}, {}))
+        http.get("/v1/status")
+        answer = http.post("/v1/events", json=EVENT)
+        assert (answer.status_code, "elsewhere" in answer.text) == (status, status == 503)
+    assert written(log) == [EVENT]

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from urllib.parse import urlencode
 
 import pytest
 
@@ -74,3 +75,20 @@ def test_after_waits_for_the_publisher_of_every_partition(serve, store):
     patient = serve(after_timeout=30)
     threading.Timer(0.1, lambda: right.write("u", likes="c").publish(offset=5)).start()
     assert asked(patient) == ("c", True)
+
+
+@pytest.mark.parametrize(
+    ("request_", "caught_up"),
+    [
+        ("recommendations?user=u", True),
+        ("similar-users?user=u", True),
+        ("recommendations?user=u&method=item_cf", False),
+        ("recommendations?recent=a", False),
+        ("similar?item=a", False),
+    ],
+)
+def test_after_waits_for_items_only_where_they_are_read(serve, store, request_, caught_up):
+    Publisher(store, "abc").publish(offset=5, items_offset=4).write("u", likes="b")
+    after = urlencode({"after": encode_position({("ratings", 0): 5})})
+    answer = serve(after_timeout=0.05).get(f"/v1/{request_}&{after}").json()
+    assert answer["caught_up"] is caught_up

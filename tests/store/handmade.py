@@ -59,14 +59,25 @@ class Publisher:
         vectors = 100 * self.generation + np.arange(len(self.catalogue) + 1, dtype=np.float32)
         return ItemFactors(vectors[:, None], np.zeros(1, np.float32), 0.0, 1e6, 1)
 
-    def publish(self, *, guard=None, view=None, offset=0, swept=(), wall_time=None, **more):
+    def publish(
+        self,
+        *,
+        guard=None,
+        view=None,
+        offset=0,
+        items_offset=None,
+        swept=(),
+        wall_time=None,
+        **more,
+    ):
         position = encode_position({("ratings", 0): offset})
+        of_items = items_offset and encode_position({("ratings", 0): items_offset})
         self.lineage.publish(
             guard or guard_of(self.store),
             view or self.view(),
             generation=self.generation,
             factors=self.factors,
-            progress=Progress(position, self.partitions, self.owned, swept),
+            progress=Progress(position, self.partitions, self.owned, swept, None, of_items),
             wall_time=wall_time or time.time(),
             **more,
         )

@@ -3,6 +3,7 @@
 import signal
 import threading
 import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -87,12 +88,20 @@ def test_a_write_that_arrives_again_after_a_later_one_changes_nothing(
     redis_server, redis_url, monkeypatch
 ):
     store, sent = opened(redis_url), []
-    publisher, guard, send = Publisher(store, "ab"), guard_of(store), redis.Connection.send_command
+    publisher, guard, send = (
+        Publisher(store, "ab"),
+        guard_of(store),
+        redis.Connection.send_packed_command,
+    )
     with monkeypatch.context() as patch:
-        patch.setattr(redis.Connection, "send_command", lambda *a: sent.append(a[1:]) or send(*a))
+        patch.setattr(
+            redis.Connection, "send_packed_command", lambda *a: sent.append(a[1]) or send(*a)
+        )
         publisher.write("u", likes="a", guard=guard)
     publisher.write("u", likes="b")
-    redis_server.call(*sent[-1])
+    with closing(redis.Redis.from_url(redis_url).connection_pool) as pool:
+        send(connection := pool.get_connection(), sent[-1])
+        assert connection.read_response()[0] == b"done"
     assert b'"b"' in stored_list(store)
 
 

@@ -159,3 +159,9 @@ def test_a_user_is_found_in_a_rejection_however_the_id_was_written():
     texts = ['{"user": "zoë/😀"', r'{"user": "zo\u00EB\/\ud83d\ude00"}', r'{"user": "ann\ud83d"']
     found = [mentions(rejection(0, text.encode()), ["zoë/😀"]) for text in texts]
     assert found == [True, True, False]
+
+
+def test_a_short_id_is_not_found_inside_other_words_and_numbers():
+    texts = ['{"user": 1,', '{"user": "1"', r'{"note": "a\n1"', '{"user": 21, "ts": 1700000001']
+    found = [mentions(rejection(0, text.encode()), ["1"]) for text in texts]
+    assert found == [True, True, True, False]

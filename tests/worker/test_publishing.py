@@ -2,6 +2,8 @@ import pytest
 
 from freshrec.engine.judging import Judge
 from freshrec.log import covers, decode_position
+from freshrec.ranking.records import Profile, unpack_history
+from freshrec.store import StoreOutage
 from freshrec.store.formats import HEADER
 from freshrec.worker.errors import WorkerError
 from tests.worker.simulated import GROUP_TIMEOUT, LEASE_SECONDS, ratings
@@ -204,7 +206,7 @@ def test_rejections_are_kept_once_and_return_after_a_loss_of_the_store(site):
 
 
 def test_a_bot_with_a_long_history_is_written_less_often(site, worker):
-    site.send(*({"user": "bot", "item": n} for n in range(1500)))
+    site.send(*({"user": "bot", "item": n} for n in range(10_100)))
     site.settle()
     users, began = written_users(site), site.time.seconds
     for number in range(100):
@@ -212,7 +214,60 @@ def test_a_bot_with_a_long_history_is_written_less_often(site, worker):
         site.step()
     assert users.count("bot") < 25 * (site.time.seconds - began) + 2 < users.count("person")
     site.settle()
-    assert site.history_length("bot") == 1600
+    assert site.history_length("bot") == 10_200
+
+
+def test_a_long_history_is_sent_only_when_it_changes_and_is_always_whole(site):
+    site.start(refresh_period=1e6)
+    site.send(*ratings(3000, users=3000), *({"user": "fan", "item": f"i{n}"} for n in range(200)))
+    site.settle()
+    names, sent = site.store.keys, []
+    site.keyspace.after_write = lambda commands: sent.extend(
+        key for key in commands[0] if key == names.history + b"fan"
+    )
+    slow_writes(site, 1e-3)  # so that one pass lasts throughout
+
+    def stored_items(user, event):
+        position = site.send(event)
+        site.until(lambda: covers(site.processes[0].worker.loop.published, position))
+        profile, history = (
+            site.keyspace.values[key + user] for key in (names.profile, names.history)
+        )
+        recent = Profile.unpack(profile, HEADER.size).recent
+        return len({*recent["item"], *unpack_history(history, HEADER.size)["item"]})
+
+    for number in range(201, 221):
+        assert stored_items(b"fan", {"user": "fan", "item": f"i{number}"}) == number
+    assert 1 <= len(sent) <= 4
+    assert stored_items(b"fan", {"op": "unrate", "user": "fan", "item": "i0"}) == 219
+    assert stored_items(b"visitor", {"op": "merge", "user": "visitor", "into": "fan"}) == 219
+
+
+def test_a_sorted_set_is_whole_after_an_outage_in_its_replacement(site, worker):
+    def fail_once(commands):
+        if any(name == "RENAME" and b"popularity" in key for name, key, *_ in commands):
+            site.keyspace.before_write = lambda commands: None
+            site.keyspace.values.pop(commands[0][1])  # the draft expires meanwhile
+            raise StoreOutage("no answer")
+
+    site.keyspace.before_write = fail_once
+    site.send(*({"user": n % 50, "item": f"new {n}"} for n in range(2500)))
+    site.settle()
+    assert site.keyspace.before_write is not fail_once
+    assert len(site.get("popularity")) == 2530
+
+
+def test_a_user_counts_as_published_before_the_item(site, worker):
+    site.send({"user": "u1", "item": "i1"})
+    site.run(0.1)
+    position = site.send({"user": "u2", "item": "i1"})
+
+    def has(place):
+        return covers(decode_position(getattr(site.store.manifests()[0].progress, place)), position)
+
+    assert site.until(lambda: has("position")) < 0.3
+    assert not has("items_position")
+    assert site.until(lambda: has("items_position")) < 1.2
 
 
 def test_the_scoreboard_is_dense_when_idle_and_sparse_when_catching_up(make_site, monkeypatch):
@@ -241,6 +296,18 @@ def test_a_worker_with_other_settings_gives_way(site, worker, tmp_path, change):
     assert other.health.status == "disagreeing"
     assert len(site.broker.members) == len(site.store.heartbeats()) == 1
     assert worker.health.ready
+
+
+def test_a_worker_of_another_log_gives_way(site, worker, make_site):
+    other = make_site()
+    other.time.seconds, other.store = site.time.seconds, site.store
+    other.broker.identity = dict.fromkeys(other.broker.identity, "another")
+    other.start()
+    with pytest.raises(WorkerError, match=r"another log.*name of its own"):
+        for _ in range(40):
+            site.run(0.5)
+            other.run(0.5)
+    assert site.listed("recs:u1")
 
 
 def test_settings_may_change_straight_after_a_kill(site, worker):

@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 
+from freshrec import Recommender
 from freshrec.log import LogLost
 from freshrec.worker.errors import WorkerError
 from tests.test_snapshot import file_size_limit
@@ -161,3 +162,12 @@ def test_a_start_waits_for_the_broker(site):
     assert worker.health.status == "log_outage"
     site.broker.up = True
     site.settle()
+
+
+def test_the_python_api_opens_a_workers_snapshot(site):
+    worker = site.start()
+    site.send(*ratings(300))
+    site.settle()
+    site.stop(worker)
+    listed = Recommender.load(site.snapshots()[-1]).recommend("u1", 5)
+    assert [item for item, _ in listed] == site.listed("recs:u1")[:5]

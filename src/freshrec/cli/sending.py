@@ -5,7 +5,7 @@ from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -17,6 +17,9 @@ from freshrec.log import encode_position
 from freshrec.settings.events import EventSettings
 from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.loading import Given
+
+if TYPE_CHECKING:
+    from freshrec.log.kafka import KafkaLog
 
 _FIELDS = ("user", "item", "into", "rating", "type", "id", "ts")
 _ITEM_FIELDS = ("title", "tags", "hidden", "expires_at", "created_at")
@@ -66,7 +69,7 @@ def _send(op: str | None, arguments: Namespace, given: Given) -> None:
 
 
 def _to_kafka(key: str, message: bytes, given: Given) -> str:
-    from freshrec.events.batch import Rejected
+    from freshrec.events.batch import ItemUpdate, Rejected
     from freshrec.events.decoding import Decoder
     from freshrec.log.kafka import KafkaLog
 
@@ -74,7 +77,15 @@ def _to_kafka(key: str, message: bytes, given: Given) -> str:
     if isinstance(outcome, Rejected):
         raise CommandError(outcome.detail)
     with closing(KafkaLog(given.read(KafkaSettings))) as log:
+        if not (outcome is None or isinstance(outcome, ItemUpdate)):
+            require_topic(log)
         return encode_position(log.append([(key, message)]))
+
+
+def require_topic(log: "KafkaLog") -> None:
+    """An order about earlier events would create a mistyped topic, and seem to have worked."""
+    if not log.exists():
+        raise CommandError(f"Kafka has no topic {log.topic}; name the workers' topic with --topic")
 
 
 def _command(op: str | None, arguments: Callable[[ArgumentParser], object]) -> Command:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from freshrec.cli import logs
 from freshrec.cli.command import Command, CommandError, UsageError, names_in
+from freshrec.cli.sending import require_topic
 from freshrec.cli.terminal import progress, say
 from freshrec.events.fields import unix_seconds
 from freshrec.log import Log
@@ -92,6 +93,7 @@ def _rebuild_arguments(parser: ArgumentParser) -> None:
 def _rebuild(arguments: Namespace, given: Given) -> None:
     kafka, redis = given.read(KafkaSettings), given.read(RedisSettings)
     data = given.read(WorkerSettings, metrics_port=0).data
+    from freshrec.log.kafka import KafkaLog
     from freshrec.log.sqlite import FILE_NAME
     from freshrec.store import open_store
     from freshrec.worker import rebuild
@@ -102,6 +104,8 @@ def _rebuild(arguments: Namespace, given: Given) -> None:
         try:
             start = unix_seconds(arguments.start, "--from")
             end = None if arguments.end is None else unix_seconds(arguments.end, "--until")
+            if isinstance(log, KafkaLog):
+                require_topic(log)
             order = rebuild(log, start, end, undo=arguments.undo)
         except ValueError as error:
             raise UsageError(str(error)) from None

@@ -144,7 +144,7 @@ class State:
             old = ", ".join(f"{name} = {stored[name]}" for name in changed)
             raise SettingsChangedError(
                 f"The stored model was learned with {old}, and cannot be converted. Go back to "
-                "that, or learn the log anew under another `name` or in an empty data folder."
+                "that, or start a new model under another `name` and import your history into it."
             )
 
     def _grow(self, users: int, items: int) -> None:

@@ -95,6 +95,8 @@ class Health:
     rebuilds: list[dict[str, Any]] = field(default_factory=list)  # "id", "start", "end", ...
 
     memory_bytes: int | None = None
+    topic: str = ""
+    topic_id: str = ""  # another cluster's topic of the same name has another
     sources: str = ""  # a digest of the source topics and the start time
     origin: str = ""  # the position in the log at which its model began
 

@@ -47,7 +47,7 @@ class Answers:
 
     async def similar(self, request: Request) -> Reply:
         item_id, query = asking.needed_id(request.given, "item"), asking.query(request.given)
-        waited = await self._wait(request.given)
+        waited = await self._wait(request.given, items=True)
         (stored,) = await self._reading.get([self._keys.item + item_id.encode()])
         basis = await gathering.basis_for(self._reading)
         answer = _NO_LIST
@@ -88,7 +88,7 @@ class Answers:
 
     async def rank(self, request: Request) -> Reply:
         user_id, item_ids = _to_rank(json_value(await request.body()))
-        waited = await self._wait(request.given)
+        waited = await self._wait(request.given, items=True)
         basis = await self._basis_of(user_id)
         if basis:
             rows = lists.wanted_for_rank(basis.profile)
@@ -145,7 +145,10 @@ class Answers:
 
     async def _recommend(self, given: Parameters, user_id: str, query: Query) -> Reply:
         reading, names, method = self._reading, self._keys, query.method
-        waited = await self._wait(given, method == "factors") if "after" in given else _NOT_ASKED
+        waited = _NOT_ASKED
+        if "after" in given:
+            of_items = method == "item_cf" or bool(query.recent)
+            waited = await self._wait(given, factors=method == "factors", items=of_items)
         keys = [names.item + item_id.encode() for item_id in query.recent] if query.recent else []
         if user_id:
             if method == "user_cf":
@@ -172,13 +175,15 @@ class Answers:
         stored = await self._reading.get([self._keys.profile + user_id.encode()] if user_id else [])
         return await gathering.basis_for(self._reading, *stored)
 
-    async def _wait(self, given: Parameters, factors: bool = False) -> Json:
+    async def _wait(self, given: Parameters, *, factors: bool = False, items: bool = False) -> Json:
         """Wait for `after=`, and give what the answer is to say about it."""
         if (position := asking.position(given)) is None:
             return _NOT_ASKED
         timeout = self._after_timeout
         return {
-            "caught_up": await gathering.catch_up(self._reading, position, timeout, factors=factors)
+            "caught_up": await gathering.catch_up(
+                self._reading, position, timeout, factors=factors, items=items
+            )
         }
 
     async def _history(self, stored: bytes, entries: Records) -> dict[str, Json]:

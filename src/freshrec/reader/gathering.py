@@ -125,11 +125,17 @@ async def ratings(basis: Basis) -> Floats | None:
     return model.factors.scores(model.vector, rows)
 
 
-async def catch_up(reading: Reading, position: Position, timeout: float, *, factors: bool) -> bool:
-    """Wait until the publisher of every partition has published all events before `position`."""
+async def catch_up(
+    reading: Reading, position: Position, timeout: float, *, factors: bool, items: bool
+) -> bool:
+    """Wait until the publisher of every partition has published all events before `position`.
+
+    Item factors and item records take longer, and count only if asked for.
+    """
 
     def has_published(progress: Progress) -> bool:
-        places = progress.position, factors and progress.factors_position
+        slower = factors and progress.factors_position, items and progress.items_position
+        places = progress.position, *slower
         return all(covers(decode_position(place), position) for place in places if place)
 
     give_up, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS

@@ -108,4 +108,6 @@ class Health:
         finally:
             newest = self._reading.newest
             self._metrics.beat(self._store_up, newest.viewed.wall_time if newest else 0.0)
-        return [each for each in heartbeats if each.is_live(time.time())]
+        live = [each for each in heartbeats if each.is_live(time.time())]
+        self._intake.topics_read = {topic for each in live if (topic := each.health.get("topic"))}
+        return live

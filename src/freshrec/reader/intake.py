@@ -23,6 +23,7 @@ class Intake:
         self.log = log
         self._decoder = Decoder(settings)
         self._adopted: dict[str, Any] = {}
+        self.topics_read: set[str] = set()  # by the live workers
         self._metrics = metrics
         self._waiting: list[Message] = []
         self._waiting_bytes = 0
@@ -42,6 +43,12 @@ class Intake:
     async def events(self, request: Request) -> Reply:
         if self.log is None:
             raise Refusal(503, "this reader takes no events, because it was started without kafka")
+        if self.topics_read and self.log.topic not in self.topics_read:
+            raise Refusal(
+                503,
+                f"nothing was written: this reader's topic is {self.log.topic}, but the workers "
+                f"read {min(self.topics_read)}; give it their topic",
+            )
         body = await request.body()
         if self._waiting_bytes + len(body) > MAX_WAITING_BYTES:
             raise Refusal(

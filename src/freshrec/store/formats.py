@@ -16,6 +16,7 @@ MAX_REJECTED_BYTES = 2000
 HEADER = struct.Struct("<II")
 """The lineage and the generation, in front of every profile, history and item record."""
 
+_SHORT_ID = 3
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
@@ -24,7 +25,7 @@ class Progress(NamedTuple):
 
     position: str
     """`log.encode_position` of a place such that the view being published, and the stored record
-    of every user and item of `owned`, reflect all events before it. `after=` waits for this."""
+    of every user of `owned`, reflect all events before it. `after=` waits for this."""
 
     partitions: int = 1  # `Share.count`
     owned: tuple[int, ...] = (0,)  # `Share.owned`
@@ -35,6 +36,9 @@ class Progress(NamedTuple):
 
     factors_position: str | None = None
     """The place before the first event that the item factors lack, or None if they lack none."""
+
+    items_position: str | None = None
+    """The same for the records of the items of `owned`, which are written less often."""
 
 
 class Manifest(NamedTuple):
@@ -116,4 +120,11 @@ def mentions(rejection: bytes, user_ids: Iterable[str]) -> bool:
     fields = orjson.loads(rejection)
     text = f"{fields['detail']}\n{fields['message']}"
     text += _ESCAPES.sub(unescaped, text)
-    return any(user_id in text for user_id in user_ids)
+    return any(_holds(text, user_id) for user_id in user_ids)
+
+
+def _holds(text: str, user_id: str) -> bool:
+    """A short id counts only as a whole word or number, or nearly every message would hold it."""
+    if user_id not in text or len(user_id) > _SHORT_ID:
+        return user_id in text
+    return bool(re.search(rf"(?<![^\W_]){re.escape(user_id)}(?![^\W_])", text))

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from itertools import count
 from typing import Any
 
+import hiredis
+
 from freshrec.store.connecting import Client
 from freshrec.store.keys import Keys
 from freshrec.store.keyspace import Expected, Guard, LeaseExpired, StoreLost
@@ -90,7 +92,9 @@ class Server:
         epoch, deadline = epochs.get(str(self.tag), ""), self._deadline(guard.lease_until)
         self._connection = self._connection or self.client.connection_pool.get_connection()
         self._unread += 1
-        self._connection.send_command(*self._call(epoch, deadline, expected, words))
+        # The client's own packing looks at each word twice more.
+        packed = hiredis.pack_command(self._call(epoch, deadline, expected, words))
+        self._connection.send_packed_command([packed])
 
     def finish(self) -> None:
         """Wait for the writes that were begun, and raise for the first that was refused."""

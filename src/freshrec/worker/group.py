@@ -106,6 +106,12 @@ class Group:
             raise WorkerError(self.disagreement)
 
     def _objection(self, other: Heartbeat, own: Health) -> str:
+        if other.health["topic_id"] != own.topic_id:
+            return (
+                f"Another worker of {self._name} writes to this Redis from another log: its topic "
+                f"is {other.health['topic']} ({other.health['topic_id']}), and ours is {own.topic} "
+                f"({own.topic_id}). Give each deployment a name of its own."
+            )
         differences = [
             f"{name} is {value} there and {self._settings[name]} here"
             for name, value in other.settings.items()

@@ -55,6 +55,7 @@ class Intake:
         self._paused: set[Partition] = set()
         self._starved_since: dict[Partition, float] = {}
         self._buffered = False  # whether the merge may have more to give without a fetch
+        self._early: list[Chunk] = []
         self._heard_at = clock.now()
         self._last_arrival = 0.0
         self._ends_seen: deque[tuple[float, Position]] = deque()
@@ -62,7 +63,8 @@ class Intake:
     def next(self, timeout: float) -> Arrived | None:
         """Wait up to `timeout` for the position to move."""
         known_ends = self.feed.ends
-        chunks = self.feed.poll(0 if self._buffered else timeout)
+        early, self._early = self._early, []
+        chunks = early + self.feed.poll(0 if self._buffered or early else timeout)
         for chunk in chunks:
             self._starved_since.pop(chunk.partition, None)
             self._merger.add(chunk.partition, self._decoded(chunk))
@@ -84,6 +86,15 @@ class Intake:
         rejections.sort(key=lambda rejection: rejection.time)
         orders = [each for each in passed if isinstance(each, Order)]
         return Arrived(events, rejections, orders, self.position, self._last_arrival)
+
+    def read_ahead(self) -> None:
+        """Call it shortly before `next`, after long work.
+
+        A poll brings what the last poll had asked the broker for. Without this one, `next` would
+        lack all that has arrived during that work.
+        """
+        if not self._early:
+            self._early = self.feed.poll(0)
 
     def fetch_ends(self) -> Position | None:
         """Each partition's end, asked for now. None in an outage."""

@@ -89,9 +89,10 @@ class Lists:
         queue.drop(done)
         return arrivals
 
-    def begin_pass_if_wanted(self, generation: int) -> None:
-        if self.sweep.wants_pass(now := self._clock.now()):
+    def begin_pass_if_wanted(self, generation: int) -> bool:
+        if wanted := self.sweep.wants_pass(now := self._clock.now()):
             self.sweep.begin(self._rows(), generation, now)
+        return wanted
 
     def sweep_on(self, seconds: float) -> Doubles:
         rows = self.sweep.next_rows(self._rows_in(seconds))

@@ -52,11 +52,11 @@ class Loop:
         settings, model, log, store, folder, self._group, clock, metrics = surroundings
         self.state = state
         self.published: Position = {}  # every event before it shows in our share of the lists
-        self._clock, self._metrics = clock, metrics
+        self._clock, self._metrics, self._topic = clock, metrics, log.topic
         self._intake = Intake(feed, Decoder(model), settings.sources, state.records.orders, clock)
         self._ownership = Ownership(store, self._intake, clock)
         period = min(model.refresh_period, settings.erasure_period)
-        self.publisher = Publisher(state, store, period, clock, metrics)
+        self.publisher = Publisher(state, store, period, self._intake.read_ahead, clock, metrics)
         self._saver = Saver(state, folder, log, settings, clock, metrics)
         self._retrainer = Retrainer(state, settings.retrain_period, clock, metrics)
         self._scores = Scorekeeper(state.engine, settings.judge_every, clock, metrics)
@@ -117,7 +117,9 @@ class Loop:
     def _learn(self, arrived: Arrived) -> None:
         engine, events = self.state.engine, arrived.events
         erased = engine.counts["erased"]
-        judge_every = self._scores.judge_every(len(events.batch)) if events else 0
+        judge_every = (
+            self._scores.judge_every(len(events.batch), behind=self._behind) if events else 0
+        )
         changes = self.state.learn(arrived, judge_every)
         self._learned_at = self._clock.now()
         arrival = events.first_arrival if events else 0.0
@@ -259,6 +261,8 @@ class Loop:
                 for order in (*records.orders, *records.refused.values())
             ],
             memory_bytes=self._metrics.memory_bytes(),
+            topic=self._topic,
+            topic_id=state.identity.get(self._topic, ""),
             sources=self._group.sources,
             origin=encode_position(state.origin),
         )

@@ -1,5 +1,7 @@
 """Keep the store in step with the model, whenever this worker has a share of it."""
 
+from collections.abc import Callable
+
 from freshrec.engine.changes import Changes
 from freshrec.engine.publishing import Publication
 from freshrec.metrics.worker import WorkerMetrics
@@ -17,17 +19,32 @@ class Publisher:
     """Holds what outlasts a term. Marks do not, since each term begins by writing everything."""
 
     def __init__(
-        self, state: State, store: Store, period: float, clock: Clock, metrics: WorkerMetrics
+        self,
+        state: State,
+        store: Store,
+        period: float,
+        read_ahead: Callable[[], None],
+        clock: Clock,
+        metrics: WorkerMetrics,
     ) -> None:
-        """Every list is refreshed within `period`."""
+        """Every list is refreshed within `period`. `read_ahead` is called as a long write ends."""
         self.lineage = Lineage(store)
         self.writing: Writing | None = None  # also None in a term without partitions
         self._state = state
         publication = Publication(state.engine)
         item_data = ItemData(state.engine, publication, self.lineage, store, clock)
         self._tools = Tools(
-            *(state, publication, item_data, self.lineage, store),
-            *(Activity(), Activity(), period, clock, metrics),
+            state=state,
+            publication=publication,
+            item_data=item_data,
+            lineage=self.lineage,
+            store=store,
+            user_activity=Activity(),
+            item_activity=Activity(),
+            period=period,
+            read_ahead=read_ahead,
+            clock=clock,
+            metrics=metrics,
         )
         self._place = Place(0, state.position)
 

@@ -9,6 +9,7 @@ from freshrec.metrics.worker import WorkerMetrics
 from freshrec.worker.clock import Allowance, Clock
 
 _JUDGING_SHARE = 0.03  # of the time
+_BEHIND_MARKUP = 3  # so 1% while catching up
 _RECENT_RATINGS = 10_000
 _RECENT_JUDGED = 2000
 _RATE_SECONDS = 5.0
@@ -23,14 +24,14 @@ class _TimedScoreboard(Scoreboard):
     def __init__(self, clock: Clock) -> None:
         super().__init__()
         self.allowance = Allowance(clock, _JUDGING_SHARE, burst=0.03)
-        self.seconds_each = 1e-3
+        self.seconds_each, self.markup = 1e-3, 1
         self._clock = clock
 
     def record(self, judge: Judge, user_id: str, item_id: str) -> None:
         began = self._clock.now()
         super().record(judge, user_id, item_id)
         seconds = self._clock.now() - began
-        self.allowance.spend(seconds)
+        self.allowance.spend(seconds * self.markup)
         self.seconds_each += (min(seconds, 4 * self.seconds_each) - self.seconds_each) / 8
 
 
@@ -45,11 +46,12 @@ class Scorekeeper:
         self._events = deque([(clock.now(), self._totals["events", ""])])
         self._latencies = deque([(clock.now(), metrics.latencies)])
 
-    def judge_every(self, events: int) -> int:
+    def judge_every(self, events: int, *, behind: bool) -> int:
         """How sparsely to judge the next batch: each event when idle, few when catching up."""
         if self._fixed is not None:
             return self._fixed
-        left, cost = self._board.allowance.left(), self._board.seconds_each
+        self._board.markup = _BEHIND_MARKUP if behind else 1
+        left, cost = self._board.allowance.left(), self._board.seconds_each * self._board.markup
         return min(math.ceil(events * cost / left), 2**30) if left > 0 else 0
 
     def update(self) -> None:

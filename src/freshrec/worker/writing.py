@@ -44,6 +44,7 @@ class Tools(NamedTuple):
     user_activity: Activity
     item_activity: Activity
     period: float
+    read_ahead: Callable[[], None]
     clock: Clock
     metrics: WorkerMetrics
 
@@ -103,11 +104,11 @@ class Writing:
         tidy = self._strays.done and not self._unwanted_users and not self._unwanted_items
         return tidy and self._item_data.current and not self.oldest_list_age and not self.backlog
 
-    def position(self) -> Position:
-        """Each event before it shows in the view, and in its user's and its item's lists."""
+    def position(self, *, items: bool = True) -> Position:
+        """Each event before it shows in the view, its user's lists and maybe its item's."""
         if not self.refreshed:
             return {}
-        places = [self.place, *self._users.marks.places(), *self._items.marks.places()]
+        places = [self.place, *self._users.marks.places(), *self._items.marks.places() * items]
         places += filter(None, (self._item_data.lacking.get("view"), self._unwanted_place))
         return min(places, key=lambda place: place.serial).position
 
@@ -143,7 +144,8 @@ class Writing:
             self.changed(hurry=True)
         for each in self._kinds:
             each.marks.advance(began)
-            each.begin_pass_if_wanted(self._engine.generation)
+            if each.begin_pass_if_wanted(self._engine.generation) and each is users:
+                self._histories = StoredHistories()  # a pass also mends what Redis has evicted
         self._item_data.publish_before_records(guard, self._progress)
         self._delete_unwanted()
         while users.marks.fresh:
@@ -180,7 +182,8 @@ class Writing:
             if each.marks.overdue:
                 jobs.append(partial(self._catch_up, each))
             pace = each.sweep.pace(self._clock.now())
-            if pace == "now" or (pace and self._spare.left() > 0):
+            wanted = pace == "soon" or (pace and not self._pressed)
+            if pace == "now" or (wanted and self._spare.left() > 0):
                 jobs.append(partial(self._sweep, each, _HURRIED_DISCOUNT if pace == "soon" else 1))
         return jobs
 
@@ -221,7 +224,7 @@ class Writing:
         entries = np.cumsum(self._engine.history_lengths(rows))
         rows = rows[: entries.searchsorted(_ENTRIES) + 1]
         self._histories.begin_write()
-        documents = chain.from_iterable(map(self._user_documents, _parts(rows)))
+        documents = chain.from_iterable(map(self._user_documents, self._parts(rows)))
         self._tools.lineage.write(self._guard, self._engine.generation, users=documents)
         self._histories.written()
         self._tools.metrics.count("written_lists", "user", len(rows))
@@ -239,7 +242,7 @@ class Writing:
 
     def _write_items(self, rows: Rows) -> int:
         items, wall_time = self._tools.publication.items, self._clock.wall()
-        documents = chain.from_iterable(items(part, wall_time) for part in _parts(rows))
+        documents = chain.from_iterable(items(part, wall_time) for part in self._parts(rows))
         self._tools.lineage.write(self._guard, self._engine.generation, items=documents)
         self._tools.metrics.count("written_lists", "item", len(rows))
         return len(rows)
@@ -249,12 +252,15 @@ class Writing:
         swept = self._strays.done and all(
             each.sweep.swept_generation == generation for each in self._kinds
         )
-        position = encode_position(self.position())
+        position, items_position = (encode_position(self.position(items=n)) for n in (False, True))
         factors = self._item_data.lacking.get("factors")
         factors_position = encode_position(factors.position) if factors else None
-        return Progress(position, self.term.count, owned, owned if swept else (), factors_position)
+        shares = self.term.count, owned, owned if swept else ()
+        return Progress(position, *shares, factors_position, items_position)
 
-
-def _parts(rows: Rows) -> Iterator[Rows]:
-    """The store takes in one part while the next is computed."""
-    return (rows[start : start + PART] for start in range(0, len(rows), PART))
+    def _parts(self, rows: Rows) -> Iterator[Rows]:
+        """The store takes in one part while the next is computed."""
+        for start in range(0, len(rows), PART):
+            if start and len(rows) <= start + PART:
+                self._tools.read_ahead()
+            yield rows[start : start + PART]

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from freshrec.log.interface import Message
 from freshrec.log.kafka.clients import Clients
 from freshrec.log.kafka.feed import KafkaFeed
 from freshrec.log.kafka.membership import KafkaMembership
-from freshrec.log.kafka.topics import create_topic
+from freshrec.log.kafka.topics import create_topic, survey
 from freshrec.log.position import Partition, Position
 from freshrec.settings.kafka import KafkaSettings
 
@@ -38,6 +39,10 @@ class KafkaLog:
 
     def create(self) -> None:
         create_topic(self._clients)
+
+    def exists(self) -> bool:
+        with closing(self._clients.admin()) as admin, self._clients.explained("look at the topic"):
+            return bool(survey(admin, [self.topic]).identity)
 
     def append(self, messages: Iterable[Message]) -> Position:
         position: Position = {}
