@@ -5,6 +5,7 @@ import math
 import random
 
 import numpy as np
+import orjson
 import pytest
 
 from freshrec.events import fields
@@ -111,6 +112,28 @@ def test_a_long_run_means_what_its_messages_mean_one_by_one(share):
     ]
     together, singly = decode(*messages), Batch.join(list(map(decode, messages)))
     np.testing.assert_equal(vars(together), vars(singly))
+
+
+ODD_VALUES = [
+    *(b"18446744073709551615", b"123456789012345678901234567890", b"-0", b"1e999", b"1E2", b"NaN"),
+    *(b"true", b"null", b'""', b"[]", b"{}", b"01", b"4.", b'"\\ud83d"', b'"\xff"', b'"a\nb"'),
+    *(b'"\\u0041"', b'"\xed\xa0\x80"', b"[" * 1100 + b"]" * 1100, b'1,"user":"twice"', b"1} {"),
+    *(b'1,"op":"forget"', b'1,"\\u006fp":"forget"', b'1,"userId":"other"', b'1,"a\\"b":1', b"1,"),
+]
+
+
+@pytest.mark.parametrize("field", ["user", "rating", "ts", "id", "note"])
+def test_a_known_shape_changes_nothing_that_a_message_means(field):
+    usual = {"user": "u", "item": "i", "rating": 4, "ts": 1e9, "id": "x", "note": {"a": [1]}}
+    alike, arrivals = [orjson.dumps(usual)] * 30, [ARRIVAL] * 30
+    decoder, plain_decoder = Decoder(EventSettings()), Decoder(EventSettings())
+    for value in ODD_VALUES:
+        decoder.messages(alike, arrivals)
+        assert decoder._in_last_shape(alike, np.array(arrivals))
+        odd = orjson.dumps(usual | {field: "?"}).replace(b'"?"', value)
+        singly = Batch.join([plain_decoder.messages([odd], [ARRIVAL])] * 30)
+        for _ in range(2):  # the second time it may know the odd one's shape
+            np.testing.assert_equal(vars(decoder.messages([odd] * 30, arrivals)), vars(singly))
 
 
 def test_a_declared_scale_rejects_what_lies_outside_it():

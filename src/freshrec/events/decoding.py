@@ -15,6 +15,7 @@ from freshrec.events import fields
 from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Op, Rejected, Retrain, Unrate
 from freshrec.events.columns import Columns
 from freshrec.events.fields import MAX_MESSAGE_BYTES, InvalidEventError, text_id
+from freshrec.events.shapes import shape_of
 from freshrec.settings.events import EventSettings
 
 _LEAST_FOR_COLUMNS = 24
@@ -60,34 +61,51 @@ class Decoder:
 
     def __init__(self, settings: EventSettings) -> None:
         self._columns = Columns(settings)
+        self._shape: tuple[frozenset[str], tuple[str | None, ...]] | None = None
 
     def messages(self, messages: Iterable[bytes | None], arrivals: Iterable[float]) -> Batch:
         """One row a message. `arrivals` are the log's timestamps, in Unix seconds."""
         values: list[Any] = list(messages)
         documents: Iterable[object] = map(parse, values)
+        arrived = np.fromiter(arrivals, np.float64, len(values))
         with suppress(TypeError, orjson.JSONDecodeError):  # all at once, unless one is bad
             if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:
+                if batch := self._in_last_shape(values, arrived):
+                    return batch
                 documents = list(map(orjson.loads, values))
-        return self.documents(documents, arrivals)
+        return self._run(list(documents), arrived)
 
     def documents(self, documents: Iterable[Any], arrivals: Iterable[float]) -> Batch:
         """One row a parsed message. A `Rejected` among them passes through."""
         documents = list(documents)
         return self._run(documents, np.fromiter(arrivals, np.float64, len(documents)))
 
+    def _in_last_shape(self, values: list[bytes], arrivals: Doubles) -> Batch | None:
+        """A topic's messages mostly have the keys that the last run had."""
+        shape = len(values) >= _LEAST_FOR_COLUMNS and self._shape and shape_of(*self._shape)
+        columns = shape.columns(values) if shape else None
+        return self._if_valid(columns, arrivals) if columns else None
+
+    def _if_valid(self, columns: Iterable[Any], arrivals: Doubles) -> Batch | None:
+        users, items, ratings, times, types, ids = columns
+        try:
+            return self._columns.batch(users, items, ratings, times, types, ids, arrivals)
+        except InvalidEventError:
+            return None
+
     def _run(self, documents: list[Any], arrivals: Doubles) -> Batch:
         """By columns where all are valid interactions in one spelling, which halving isolates."""
         if len(documents) < _LEAST_FOR_COLUMNS:
             return self._rows(documents, arrivals.tolist())
         if set(map(type, documents)) == {dict}:
-            spelled = tuple(sorted(filter(fields.field_of, set().union(*documents))))
+            present = frozenset().union(*documents)
+            spelled = tuple(sorted(filter(fields.field_of, present)))
             *keys, op = _keys_of(spelled)
             if keys[0] and op is None and len(spelled) == len(field_names(spelled)):
-                users, items, ratings, times, types, ids = (
-                    key and list(map(dict.get, documents, repeat(key))) for key in keys
-                )
-                with suppress(InvalidEventError):
-                    return self._columns.batch(users, items, ratings, times, types, ids, arrivals)
+                self._shape = present, tuple(keys)
+                columns = (key and list(map(dict.get, documents, repeat(key))) for key in keys)
+                if batch := self._if_valid(columns, arrivals):
+                    return batch
         half = len(documents) // 2
         parts = slice(half), slice(half, None)
         return Batch.join([self._run(documents[part], arrivals[part]) for part in parts])

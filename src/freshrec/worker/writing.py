@@ -261,6 +261,6 @@ class Writing:
     def _parts(self, rows: Rows) -> Iterator[Rows]:
         """The store takes in one part while the next is computed."""
         for start in range(0, len(rows), PART):
-            if start and len(rows) <= start + PART:
+            if start and len(rows) <= start + PART and self._users.marks.fresh:
                 self._tools.read_ahead()
             yield rows[start : start + PART]

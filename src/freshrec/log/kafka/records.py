@@ -17,7 +17,7 @@ _OPTIONS = {
     "max_partition_fetch_bytes": 512 << 10,
     "fetch_max_bytes": 16 << 20,
     # Few enough that the records are still in the processor's cache when they are decoded.
-    "max_poll_records": 1024,
+    "max_poll_records": 2048,
     "retry_backoff_ms": 20,
 }
 _VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
