@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import overload
 from xxhash import xxh3_64_hexdigest
 
 from freshrec.engine.indexing import UnsignedIndexing
@@ -51,6 +52,11 @@ def inlined(function: Function) -> Function:
 def allocating(function: Function) -> Function:
     """Compile a function that creates arrays."""
     return _compiled(function, _nrt=True)
+
+
+def stand_in(function: Function, compiled: Function) -> None:
+    """Let compiled code that calls a Python function of one argument run `compiled` instead."""
+    overload(function)(lambda argument: lambda argument: compiled(argument))
 
 
 def of_fixed_types(compiled: Function) -> Function:

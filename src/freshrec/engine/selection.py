@@ -1,12 +1,14 @@
-"""Keeping the best few of many, and adding up weights by key, without allocating."""
+"""Keeping the best few of many, and adding up weights by key."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Longs, Records, Rows
+from freshrec.arrays import Floats, Longs, Records, Rows
 from freshrec.engine import tables
-from freshrec.engine.compiling import inlined
+from freshrec.engine.compiling import allocating, inlined
+from freshrec.engine.machine import count_bits
+from freshrec.engine.vectors import WIDTH, load16, mask_above
 
 RANKED = np.dtype([("row", "i4"), ("score", "f4")])
 _SUM = np.dtype([("key", "i4"), ("weight", "f4"), ("note", "i4"), ("slot", "i4")])
@@ -28,6 +30,22 @@ def offer(best: Records, length: int, limit: int, row: int, score: Any) -> int:
         place -= 1
     best[place]["row"], best[place]["score"] = row, score
     return min(length + 1, limit)
+
+
+@allocating
+def best_first(scores: Floats) -> Longs:
+    """A stable sort of a few hundred scores, which counts the higher ones and so never branches."""
+    lanes = np.full((len(scores) // WIDTH + 1, WIDTH), -np.inf, np.float32)
+    for place in range(len(scores)):
+        lanes[place // WIDTH, place % WIDTH] = scores[place]
+    order, equals = np.zeros(len(scores), np.int64), np.zeros(len(scores), np.int64)
+    for place in range(len(scores)):
+        higher = 0
+        for row in range(len(lanes)):
+            higher += count_bits(mask_above(load16(lanes, row, 0), scores[place]))
+        order[higher + equals[higher]] = place
+        equals[higher] += 1
+    return order
 
 
 class Tally(NamedTuple):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Rows
+from freshrec.arrays import Doubles, Floats, Longs, Rows
 from freshrec.ranking.records import ACTIVE, ACTIVE_SECONDS, AWAY, SCORE_STEP
 
 NEWCOMER_PLACE = 9
@@ -10,6 +10,11 @@ NEWCOMER_PLACE = 9
 
 def mode_of(last_time: float, now: float) -> int:
     return ACTIVE if now - last_time < ACTIVE_SECONDS else AWAY
+
+
+def best_first(scores: Floats) -> Longs:
+    """The places of the scores from the highest down, and of equal ones in their own order."""
+    return np.argsort(-scores, kind="stable")
 
 
 def merge(
@@ -22,7 +27,7 @@ def merge(
     rows = np.concatenate((candidates, leaders))
     scores = shared[rows]
     scores[: len(candidates)] += personal * SCORE_STEP
-    order = np.argsort(-scores, kind="mergesort")[:count]
+    order = best_first(scores)[:count]
     return rows[order], scores[order]
 
 

@@ -3,12 +3,12 @@
 import numpy as np
 
 from freshrec.arrays import Floats, Records, Rows
-from freshrec.engine import listings, partners
+from freshrec.engine import listings, partners, selection
 from freshrec.engine.blend import candidates, gathering, leaders, network, scoring, trail, training
 from freshrec.engine.blend.inputs import PERSONAL, SIGNAL_COLUMNS, SOURCES, SUMS
 from freshrec.engine.blend.state import CANDIDATES, LEADERS, LISTED_MARK, PERSONAL_SCORES, Bench
 from freshrec.engine.blend.trail import Trails
-from freshrec.engine.compiling import allocating, inlined, inner, kernel
+from freshrec.engine.compiling import allocating, inlined, inner, kernel, stand_in
 from freshrec.engine.machine import float_bits, mix
 from freshrec.engine.model import Model, Scratch
 from freshrec.engine.vectors import first_equal, load8
@@ -17,7 +17,7 @@ from freshrec.ranking.records import ACTIVE, AWAY, MOST_STEPS, NO_SOURCE, SCORE_
 
 _SIGNALS = len(SIGNALS)
 
-
+stand_in(ranking.best_first, selection.best_first)
 merge = allocating(ranking.merge)
 with_newcomer = allocating(ranking.with_newcomer)
 
