@@ -21,7 +21,7 @@ ItemDocuments = tuple[str, bytes, bytes]
 """An item's id, its public neighbours and its private record."""
 
 PART = 64
-"""How many users or items `Lineage.write` sends before it takes the next."""
+"""How many users or items `Lineage.write` sends before it takes more."""
 
 _ABANDONED_SECONDS = 3 * LIVE_SECONDS
 

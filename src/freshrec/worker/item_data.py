@@ -28,7 +28,7 @@ class ItemData:
         self._clock = clock
         period = engine.settings.refresh_period
         self._view_cadence = Cadence(clock, ratio=30, least=0.05, most=min(5, period))
-        self._factors_cadence = Cadence(clock, ratio=100, least=0.25, most=min(60, period))
+        self._factors_cadence = Cadence(clock, ratio=300, least=0.25, most=min(60, period))
         often = Cadence(clock, ratio=100, least=0.25, most=min(5, period))
         seldom = Cadence(clock, ratio=200, least=1, most=period / 2)
         self._trending = Ranking("trending", engine.settings.list_size, often, store, clock)

@@ -1,8 +1,8 @@
 """One term's writes to the store: the most pressing first, and a short slice at a time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +13,12 @@ from freshrec.engine.publishing import Publication
 from freshrec.log import Position, encode_position
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.store import Guard, Lineage, Progress, Store
-from freshrec.store.lineage import PART, UserDocuments
 from freshrec.worker.clock import Allowance, Clock
-from freshrec.worker.histories import StoredHistories
 from freshrec.worker.item_data import ItemData
 from freshrec.worker.lists import Activity, Lists
 from freshrec.worker.marks import Place
 from freshrec.worker.ownership import Term
+from freshrec.worker.sending import Sender
 from freshrec.worker.state import State
 from freshrec.worker.strays import Strays
 
@@ -27,7 +26,6 @@ _SLICE_SECONDS = 0.03  # for users who have just acted, before the log is read a
 _BUSY_SECONDS = 0.008  # for other work, which an arriving event may have to wait for
 _PRESSED_TURNS = 4
 _DELETIONS = 256  # in one write
-_ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
 _LONG_HISTORY = 10_000
 _USER_HOLD_SECONDS = 0.04  # between writes of users with a long history
 _ITEM_HOLD_SECONDS = 1.0
@@ -76,7 +74,9 @@ class Writing:
             *rest,
         )
         self._kinds = self._users, self._items
-        self._histories = StoredHistories()
+        self._sender = Sender(
+            term, engine, tools.publication, tools.lineage, self._nearly_done, tools.clock
+        )
         self._strays = Strays(engine, tools.store, term, tools.clock)
         self._unwanted_users: set[str] = set()
         self._unwanted_items: set[str] = set()
@@ -125,7 +125,7 @@ class Writing:
         if changes.merged:
             accounts = [known[name] for name in changes.merged if name in known]
             users.claim(accounts)
-            self._histories.doubt(np.array(accounts, np.int32))  # their new ids have none yet
+            self._sender.doubt_histories(accounts)  # their new ids have none yet
         if behind:
             users.mark(changes.users, users.marks.overdue, before, arrival)
             items.mark(changes.items, items.marks.overdue, before, arrival)
@@ -145,7 +145,7 @@ class Writing:
         for each in self._kinds:
             each.marks.advance(began)
             if each.begin_pass_if_wanted(self._engine.generation) and each is users:
-                self._histories = StoredHistories()  # a pass also mends what Redis has evicted
+                self._sender.doubt_histories()  # a pass also mends what Redis has evicted
         self._item_data.publish_before_records(guard, self._progress)
         self._delete_unwanted()
         while users.marks.fresh:
@@ -221,31 +221,18 @@ class Writing:
             self._unwanted_place = None
 
     def _write_users(self, rows: Rows) -> int:
-        entries = np.cumsum(self._engine.history_lengths(rows))
-        rows = rows[: entries.searchsorted(_ENTRIES) + 1]
-        self._histories.begin_write()
-        documents = chain.from_iterable(map(self._user_documents, self._parts(rows)))
-        self._tools.lineage.write(self._guard, self._engine.generation, users=documents)
-        self._histories.written()
-        self._tools.metrics.count("written_lists", "user", len(rows))
-        return len(rows)
-
-    def _user_documents(self, rows: Rows) -> Iterator[UserDocuments]:
-        """Each id of an account is written by the owner of that id, so no key has two writers."""
-        documents = self._tools.publication.users(rows, self._clock.wall())
-        ids, recs, similar, profiles, histories = zip(*documents, strict=True)
-        if len(self.term.owned) < self.term.count:
-            ids = tuple(list(filter(self.term.owns, names)) for names in ids)
-        return zip(
-            ids, recs, similar, profiles, self._histories.changed(rows, histories), strict=True
-        )
+        count = self._sender.users(self._guard, rows)
+        self._tools.metrics.count("written_lists", "user", count)
+        return count
 
     def _write_items(self, rows: Rows) -> int:
-        items, wall_time = self._tools.publication.items, self._clock.wall()
-        documents = chain.from_iterable(items(part, wall_time) for part in self._parts(rows))
-        self._tools.lineage.write(self._guard, self._engine.generation, items=documents)
-        self._tools.metrics.count("written_lists", "item", len(rows))
-        return len(rows)
+        count = self._sender.items(self._guard, rows)
+        self._tools.metrics.count("written_lists", "item", count)
+        return count
+
+    def _nearly_done(self) -> None:
+        if self._users.marks.fresh:  # events are flowing
+            self._tools.read_ahead()
 
     def _progress(self) -> Progress:
         owned, generation = tuple(sorted(self.term.owned)), self._engine.generation
@@ -257,10 +244,3 @@ class Writing:
         factors_position = encode_position(factors.position) if factors else None
         shares = self.term.count, owned, owned if swept else ()
         return Progress(position, *shares, factors_position, items_position)
-
-    def _parts(self, rows: Rows) -> Iterator[Rows]:
-        """The store takes in one part while the next is computed."""
-        for start in range(0, len(rows), PART):
-            if start and len(rows) <= start + PART and self._users.marks.fresh:
-                self._tools.read_ahead()
-            yield rows[start : start + PART]
