@@ -5,7 +5,8 @@ from hmac import compare_digest
 from typing import Any, Literal
 
 from freshrec.reader.exchange import Refusal
-from freshrec.settings.reader import ReaderSettings, is_loopback
+from freshrec.settings.listening import is_loopback
+from freshrec.settings.reader import ReaderSettings
 
 Need = Literal["nothing", "read", "write"]
 

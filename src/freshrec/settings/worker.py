@@ -3,18 +3,15 @@
 import re
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Self
 
 import jmespath
 from jmespath.exceptions import JMESPathError
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from freshrec.settings.fields import Seconds, SettingsGroup
 from freshrec.settings.kafka import TopicName
-from freshrec.settings.reader import ReaderSettings, is_loopback
-
-IpAddress = Annotated[str, AfterValidator(ReaderSettings._an_ip_address)]
-ApiKey = Annotated[SecretStr, AfterValidator(ReaderSettings._hard_to_guess)]
+from freshrec.settings.listening import ApiKey, IpAddress, is_loopback
 
 
 class WorkerSettings(SettingsGroup):
