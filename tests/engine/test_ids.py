@@ -77,10 +77,17 @@ def test_pairs_are_the_json_that_orjson_writes(lengths):
     assert orjson.dumps(written) == orjson.dumps([[next(pairs) for _ in range(n)] for n in lengths])
 
 
-@pytest.mark.parametrize("ids", [("order-1", "file:=order-1"), ("file:=order-1", "order-1")])
+@pytest.mark.parametrize("ids", [("order-1", "file:=a7order-1"), ("file:=a7order-1", "order-1")])
 def test_an_event_counts_once_whether_sent_or_imported(ids):
-    engine = trained([event("u", "a", id=each) for each in (*ids, "file:order-1")])
+    engine = trained([event("u", "a", id=each) for each in (*ids, "file:order-1")], id_horizon=5)
     assert (engine.counts["events"], engine.counts["duplicates"]) == (2, 1)
+    feed(engine, *(event("u", "a", id=n) for n in range(20)), event("u", "a", id="file:=a7order-1"))
+    assert (engine.counts["events"], engine.counts["duplicates"]) == (22, 2)
+
+
+def test_an_items_record_is_applied_each_time_if_its_id_is_the_item():
+    engine = trained([op("item", item="a", id="a", title=title) for title in "ABA"])
+    assert engine.catalogue.titles == {0: "A"}
 
 
 def test_a_resent_operation_does_not_undo_a_later_one():

@@ -115,7 +115,7 @@ def test_a_long_run_means_what_its_messages_mean_one_by_one(share):
 
 
 ODD_VALUES = [
-    *(b"18446744073709551615", b"123456789012345678901234567890", b"-0", b"1e999", b"1E2", b"NaN"),
+    *(b"18446744073709551615", b"9" * 30, b"9" * 400, b"-0", b"1e999", b"1E2", b"NaN"),
     *(b"true", b"null", b'""', b"[]", b"{}", b"01", b"4.", b'"\\ud83d"', b'"\xff"', b'"a\nb"'),
     *(b'"\\u0041"', b'"\xed\xa0\x80"', b"[" * 1100 + b"]" * 1100, b'1,"user":"twice"', b"1} {"),
     *(b'1,"op":"forget"', b'1,"\\u006fp":"forget"', b'1,"userId":"other"', b'1,"a\\"b":1', b"1,"),
@@ -124,7 +124,7 @@ ODD_VALUES = [
 
 @pytest.mark.parametrize("field", ["user", "rating", "ts", "id", "note"])
 def test_a_known_shape_changes_nothing_that_a_message_means(field):
-    usual = {"user": "u", "item": "i", "rating": 4, "ts": 1e9, "id": "x", "note": {"a": [1]}}
+    usual = {"user": "u", "item": "i", "rating": 4, "ts": 1e9, "id": "x", "note": True}
     alike, arrivals = [orjson.dumps(usual)] * 30, [ARRIVAL] * 30
     decoder, plain_decoder = Decoder(EventSettings()), Decoder(EventSettings())
     for value in ODD_VALUES:

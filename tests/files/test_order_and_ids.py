@@ -9,8 +9,8 @@ import pytest
 from freshrec import files
 from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Unrate
 from freshrec.events.decoding import Decoder
-from freshrec.events.fields import event_key
 from freshrec.settings.events import EventSettings
+from tests.engine.event_streams import event, trained
 
 HEADER = "user,item,ts\n"
 
@@ -67,13 +67,24 @@ def test_a_row_with_its_own_id_counts_once(load):
     assert len(set(keys)) == 3
 
 
-def test_a_row_is_the_live_event_with_its_id_and_other_types_stay_apart(load):
-    rows = ["refund,7", "purchase,7", "purchase,7", "like,7", "refund,8", f"purchase,{'x' * 512}"]
-    loaded = load("user,item,ts,type,id\n" + "".join(f"u,a,{n},{r}\n" for n, r in enumerate(rows)))
-    live = [event_key(own, "u", "a") for own in (7, 8)]
-    keys = loaded.batch.keys.tolist()
-    assert [key - 1 in live for key in keys] == [False, True, True, False, False, False]
-    assert len(set(keys)) == 5
+def test_the_id_of_a_row_with_its_own_never_changes(load):
+    assert ids(load("user,item,ts,type,id\nu,a,1,Purchase,o-1\n")) == ["file:=abo-1"]
+
+
+def test_rows_that_share_an_id_count_once_a_type_and_once_with_the_live_event(load):
+    def export(*types, own=7):
+        return load("user,item,ts,type,id\n" + "".join(f"u,a,1,{t},{own}\n" for t in types)).batch
+
+    def counted(engine, *batches):
+        for batch in batches:
+            engine.learn(batch)
+        return engine.counts["events"]
+
+    types = list(EventSettings().weights)
+    assert counted(trained(), export("purchase"), export(*types), export("Cart")) == len(types)
+    live = [event("u", "a", type="purchase", id=7)]
+    assert counted(trained(live), export("purchase", "refund")) == 2
+    assert counted(trained(), *[export("purchase", own="x" * 512)] * 2) == 1
 
 
 EVENTS = """{"user": "v", "item": "a", "ts": 10, "type": "cart"}

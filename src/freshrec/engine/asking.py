@@ -8,7 +8,7 @@ import numpy as np
 from freshrec.arrays import Doubles, Floats, Longs, Records, Rows, cut
 from freshrec.engine import factors, listings, pasts, popularity, questions
 from freshrec.engine.blend import leaders, serving, trail
-from freshrec.engine.pasts import NOT_READ, Held
+from freshrec.engine.pasts import NOT_READ, Owned
 from freshrec.engine.questions import Table
 from freshrec.engine.state import State
 from freshrec.ranking import lists
@@ -94,12 +94,14 @@ class Asking:
         named: list[Any] = self._item_ids[rows].tolist()
         return named
 
-    def candidates(self, users: Rows, *, stored: bool, held: Held = NOT_READ) -> tuple[Table, Rows]:
+    def candidates(
+        self, users: Rows, *, stored: bool, owned: Owned = NOT_READ
+    ) -> tuple[Table, Rows]:
         state = self._state
-        return questions.user_candidates(state.model, state.scratch, users, stored, held)
+        return questions.user_candidates(state.model, state.scratch, users, stored, owned)
 
     def packed_profiles(
-        self, users: Rows, candidates: tuple[Table, Rows], past: Records, held: Held
+        self, users: Rows, candidates: tuple[Table, Rows], past: Records, owned: Owned
     ) -> tuple[list[bytes], list[bytes]]:
         """Each user's profile, and the history before its `recent`.
 
@@ -109,7 +111,7 @@ class Asking:
         model, window = self._state.model, self._state.settings.window
         steps = model.trails.user_steps[users, : trail.LENGTH].astype(np.int32) - 1
         vectors = questions.user_vectors(model, users)
-        items, ends = held
+        items, ends = owned
         lengths = np.diff(ends, prepend=0)
         older = np.maximum(lengths - window, 0)
         profiles = map(
@@ -122,8 +124,8 @@ class Asking:
             Table(vectors, np.full(len(users), vectors.shape[1])).packed(),
             map(items.__getitem__, map(slice, (ends - older).tolist(), ends.tolist())),
         )
-        older += np.where(older > _LONG_WINDOWS * window, -older % window, 0)
-        return list(profiles), cut(past, ends - older, ends)
+        overlap = np.where(older > _LONG_WINDOWS * window, -older % window, 0)
+        return list(profiles), cut(past, ends - older - overlap, ends)
 
     def item_records(self, items: Rows) -> list[ItemRecord]:
         model, scratch = self._state.model, self._state.scratch
@@ -138,9 +140,9 @@ class Asking:
         return self._profiles(np.array([user], np.int32))[0] if user >= 0 else None
 
     def _profiles(self, users: Rows) -> list[Profile]:
-        past, held = pasts.of_users(self._state.model.history, users)
-        candidates = self.candidates(users, stored=True, held=held)
-        packed, _ = self.packed_profiles(users, candidates, past, held)
+        past, owned = pasts.of_users(self._state.model.history, users)
+        candidates = self.candidates(users, stored=True, owned=owned)
+        packed, _ = self.packed_profiles(users, candidates, past, owned)
         return list(map(Profile.unpack, packed))
 
     def evidence(self, profile: Profile | None, item_rows: list[int]) -> Evidence:
@@ -179,13 +181,13 @@ class Asking:
         count: int,
         wall_time: float,
         candidates: tuple[Table, Rows],
-        held: Held = NOT_READ,
+        owned: Owned = NOT_READ,
     ) -> tuple[Rows, Floats, Longs]:
         """Those lists as (user, place) arrays of items and of scores, and their lengths."""
         state, varied = self._state, bool(self._state.settings.max_per_tag)
         count = min(count, len(state.catalogue))
         items, scores, lengths = questions.blended(
-            state.model, state.scratch, state.board, users, candidates, count, wall_time, held
+            state.model, state.scratch, state.board, users, candidates, count, wall_time, owned
         )
         # The compiled merge neither tops up a list nor varies it.
         if varied or state.model.blend.leader_count[0] < len(state.catalogue):

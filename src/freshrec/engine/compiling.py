@@ -113,7 +113,7 @@ def _imports(source: Path) -> frozenset[Path]:
     """The modules that `source` imports, but for settings, which reach kernels as arguments."""
     paths = set()
     for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
-        if not module.startswith(("settings", "events")):
+        if not module.startswith("settings"):
             path = _PACKAGE.joinpath(*module.split("."))
             paths |= {path, *(path / name for name in re.findall(r"\w+", names))}
     return frozenset(file for path in paths if (file := path.with_suffix(".py")).is_file())

@@ -10,9 +10,10 @@ from freshrec.arrays import Flags, Hashes, Longs
 from freshrec.engine import tables
 from freshrec.engine.compiling import inlined, kernel
 from freshrec.engine.machine import below, prefetch
+from freshrec.events.fields import LIVE_KEY, OWN_KEY, TYPE_BITS
 
 _LIVE, _FILED = range(2)  # the lowest bit of a key
-_KIND = np.uint64(1)
+_KIND, _TYPE, _OWN, _SENT = map(np.uint64, (3, TYPE_BITS, OWN_KEY, LIVE_KEY))
 
 
 class EventIds:
@@ -24,7 +25,7 @@ class EventIds:
         self._sizes: Longs = np.zeros(2, np.int64)
 
     def claim(self, keys: Hashes) -> Flags:
-        """Remember `keys`, and say which were known, as either kind. A key of 0 never is."""
+        """Remember `keys`, and say which events were known already. A key of 0 never is."""
         repeated = np.zeros(len(keys), np.bool_)
         start = 0
         while True:
@@ -63,8 +64,12 @@ def _slot(keys: Hashes, key: np.uint64) -> int:
 
 
 @inlined
-def _holds(keys: Hashes, key: np.uint64) -> bool:
-    return bool(keys[_slot(keys, key)])
+def _holds_twin(keys: Hashes, key: np.uint64, kind: np.uint64) -> bool:
+    """Whether a key of this `kind` is that of the same event, come by the other route."""
+    slot = below(key, len(keys))
+    while keys[slot] and keys[slot] & ~_TYPE != key & ~(_TYPE | _KIND) | kind:
+        slot = slot + 1 if slot + 1 < len(keys) else 0
+    return bool(keys[slot])
 
 
 @kernel
@@ -86,15 +91,20 @@ def _claim(
         key = keys[index]
         if not key:
             continue
-        kind = int(np.int64(key & _KIND))
-        held, as_live = filed if kind == _FILED else live, key & ~_KIND
-        if _holds(filed, key | _KIND) or _holds(live, as_live) or _holds(previous, as_live):
+        kind = int(np.int64(key & np.uint64(1)))
+        held = filed if kind == _FILED else live
+        slot = _slot(held, key)
+        if held[slot] or (kind == _LIVE and previous[_slot(previous, key)]):
             repeated[index] = True
-        elif sizes[kind] >= limits[kind]:
+            continue
+        if sizes[kind] >= limits[kind]:
             return index
-        else:
-            held[_slot(held, key)] = key
-            sizes[kind] += 1
+        held[slot] = key
+        sizes[kind] += 1
+        if kind == _LIVE:
+            repeated[index] = _holds_twin(filed, key, _OWN)
+        elif key & _KIND == _OWN:
+            repeated[index] = _holds_twin(live, key, _SENT) or _holds_twin(previous, key, _SENT)
     return len(keys)
 
 

@@ -45,7 +45,7 @@ class IdIndex:
 
     def rows(self, ids: list[str], skipped: Flags, row_of: Callable[[str], int]) -> Rows:
         """Each id's row, or -1 where `skipped`. `row_of` is asked for the others, in order."""
-        asked = self._split(ids) if len(ids) >= _FEW else None
+        asked = self._asked(ids) if len(ids) >= _FEW else None
         if asked is None:
             pairs = zip(ids, skipped.tolist(), strict=True)
             return np.array([-1 if skip else row_of(name) for name, skip in pairs], np.int32)
@@ -64,22 +64,23 @@ class IdIndex:
     def lacks(self, ids: list[str]) -> Flags:
         """Which ids are not in the cache. Some of those may have rows."""
         absent = np.ones(len(ids), np.bool_)
-        if len(ids) >= _FEW and (asked := self._split(ids)):
+        if len(ids) >= _FEW and (asked := self._asked(ids)):
             _find_absent(self._table, asked, absent)
         return absent
 
     def drop(self, names: list[str]) -> None:
         """Leave no trace of these ids."""
         for name in names:
-            if asked := self._split([name]):
+            if asked := self._asked([name]):
                 _drop(self._table, asked)
 
-    def _split(self, ids: list[str]) -> _Asked | None:
+    def _asked(self, ids: list[str]) -> _Asked | None:
         """None if an id holds a NUL. Such ids stay out of the cache."""
-        text = np.frombuffer("\0".join(ids).encode() + bytes(8), np.uint8)
+        joined = "\0".join(ids).encode()
+        text = np.frombuffer(joined + bytes(8), np.uint8)  # so that the last word can be read
         words = np.empty(len(text) // 8 + len(ids), np.uint64)
         asked = _Asked(words, np.zeros(len(ids) + 1, np.int64), np.empty(len(ids), np.uint64))
-        return asked if _split(text, self._seed, asked) == len(text) - 7 else None
+        return asked if _split(text, self._seed, asked) > len(joined) else None
 
 
 def _new_table() -> _Table:

@@ -11,22 +11,22 @@ from freshrec.engine.history import History
 from freshrec.ranking.records import PAST
 
 
-class Held(NamedTuple):
+class Owned(NamedTuple):
     """Several users' items, end to end and each user's newest first."""
 
     items: Rows
     ends: Longs
 
 
-NOT_READ = Held(np.empty(0, np.int32), np.empty(0, np.int64))
+NOT_READ = Owned(np.empty(0, np.int32), np.empty(0, np.int64))
 
 
-def of_users(history: History, users: Rows) -> tuple[Records, Held]:
+def of_users(history: History, users: Rows) -> tuple[Records, Owned]:
     """The users' items as PAST, and the same as rows."""
     past = np.empty(history.user_heads["length"][users].sum(), PAST)
-    held = Held(np.empty(len(past), np.int32), np.empty(len(users), np.int64))
-    _read_all(history, users, past, held)
-    return past[: held.ends[-1] if len(users) else 0], held
+    owned = Owned(np.empty(len(past), np.int32), np.empty(len(users), np.int64))
+    _read_all(history, users, past, owned)
+    return past[: owned.ends[-1] if len(users) else 0], owned
 
 
 def of_user(history: History, user: int) -> Records:
@@ -50,12 +50,12 @@ def read(history: History, user: int, out: Records) -> int:
 
 
 @kernel
-def _read_all(history: History, users: Rows, out: Records, held: Held) -> None:
+def _read_all(history: History, users: Rows, out: Records, owned: Owned) -> None:
     start = 0
     for index in range(len(users)):
         following = users[min(index + 1, len(users) - 1)]
         histories.prefetch_chunk(history, history.user_heads[following]["chunk"])
-        held.ends[index] = start + read(history, users[index], out[start:])
-        for place in range(start, held.ends[index]):
-            held.items[place] = out[place]["item"]
-        start = held.ends[index]
+        owned.ends[index] = start + read(history, users[index], out[start:])
+        for place in range(start, owned.ends[index]):
+            owned.items[place] = out[place]["item"]
+        start = owned.ends[index]

@@ -43,10 +43,10 @@ class Publication:
     def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
         """One entry a row. The cost of a user is linear in the length of their history."""
         engine, asking, rows = self._engine, self._asking, np.ascontiguousarray(rows, np.int32)
-        past, held = pasts.of_users(engine.learned.model.history, rows)
-        candidates, stamp = asking.candidates(rows, stored=True, held=held), round(wall_time, 3)
+        past, owned = pasts.of_users(engine.learned.model.history, rows)
+        candidates, stamp = asking.candidates(rows, stored=True, owned=owned), round(wall_time, 3)
         size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
-        items, scores, lengths = asking.blended_rows(rows, size, wall_time, candidates, held)
+        items, scores, lengths = asking.blended_rows(rows, size, wall_time, candidates, owned)
         listed = Table(items, lengths).filled()
         rounded = scores[listed].astype(np.float64).round(_SCORE_DECIMALS)
         lists = pairs_json.arrays(asking.item_ids(items[listed]), rounded, lengths)
@@ -61,7 +61,7 @@ class Publication:
         )
         names = map(engine.users.names, rows.tolist())
         recs = [documents.recommendations(each, now, stamp) for each in lists]
-        private = asking.packed_profiles(rows, candidates, past, held)
+        private = asking.packed_profiles(rows, candidates, past, owned)
         return list(map(UserDocuments, names, recs, similar, *private))
 
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:

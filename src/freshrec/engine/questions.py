@@ -13,7 +13,7 @@ from freshrec.engine.blend.trail import Trails
 from freshrec.engine.compiling import allocating, kernel, of_fixed_types
 from freshrec.engine.machine import prefetch, prefetch_row
 from freshrec.engine.model import Model, Scratch
-from freshrec.engine.pasts import NOT_READ, Held
+from freshrec.engine.pasts import NOT_READ, Owned
 from freshrec.ranking.records import ACTIVE, CANDIDATE, NEIGHBOUR, NEW
 
 
@@ -47,12 +47,12 @@ def _table(rows: int, width: int, dtype: np.dtype[np.void]) -> Table:
 
 
 def user_candidates(
-    model: Model, scratch: Scratch, users: Rows, stored: bool, held: Held = NOT_READ
+    model: Model, scratch: Scratch, users: Rows, stored: bool, owned: Owned = NOT_READ
 ) -> tuple[Table, Rows]:
     """Each user's candidates and newcomer. A row of -1 is an unknown user.
 
     `stored` ones serve any request, so they have reasons and a few items that the user has seen.
-    `held`, here and in `blended`, is the users' items if those have been read anyway.
+    `owned`, here and in `blended`, is the users' items if those have been read anyway.
     """
     seen = MANY_SEEN if model.rules.allow_seen else FEW_SEEN * stored
     table, newcomers = _table(len(users), CANDIDATES, CANDIDATE), np.empty(len(users), np.int32)
@@ -61,7 +61,7 @@ def user_candidates(
         scratch,
         model.trails,
         _contiguous(users),
-        held,
+        owned,
         False,
         seen,
         stored,
@@ -88,7 +88,7 @@ def _candidates(
     scratch: Scratch,
     trails: Trails,
     walkers: Rows,
-    held: Held,
+    owned: Owned,
     visitors: bool,
     seen: int,
     explain: bool,
@@ -107,7 +107,7 @@ def _candidates(
         newcomers[index] = -1
         if mode == NEW:
             continue
-        gathering.mark_given(scratch.bench, held, index)
+        gathering.mark_given(scratch.bench, owned, index)
         length = serving.personal_part(model, scratch, trails, walker, user, seen, out)
         table.lengths[index] = length
         if explain:
@@ -118,7 +118,7 @@ def _candidates(
             item, now = trail.item_at(trails, walker, 0), model.clock[0]["now"]
             users, seed = model.partners.item_users, model.listings.item_listings[item]["seed"]
             newcomers[index] = listings.newcomer_like(model.listings, users, item, now, seed)
-    gathering.mark_given(scratch.bench, held, len(walkers))
+    gathering.clear_given(scratch.bench)
 
 
 def blended(
@@ -129,7 +129,7 @@ def blended(
     candidates: tuple[Table, Rows],
     count: int,
     wall_time: float,
-    held: Held = NOT_READ,
+    owned: Owned = NOT_READ,
 ) -> tuple[Rows, Floats, Longs]:
     """Each user's list from their `user_candidates`: items (then -1), scores, and its length."""
     shape, (table, newcomers) = (len(users), count), candidates
@@ -139,7 +139,7 @@ def blended(
         np.zeros(len(users), np.int64),
     )
     _blended(
-        model, scratch, board, _contiguous(users), held, table, newcomers, count, wall_time, *lists
+        model, scratch, board, _contiguous(users), owned, table, newcomers, count, wall_time, *lists
     )
     return lists
 
@@ -151,7 +151,7 @@ def _blended(
     scratch: Scratch,
     board: Board,
     users: Rows,
-    held: Held,
+    owned: Owned,
     table: Table,
     newcomers: Rows,
     count: int,
@@ -162,14 +162,14 @@ def _blended(
 ) -> None:
     for index in range(len(users)):
         kept, user = table.records[index, : table.lengths[index]], users[index]
-        gathering.mark_given(scratch.bench, held, index)
+        gathering.mark_given(scratch.bench, owned, index)
         rows, values = serving.final_list(
             model, scratch, board, kept, newcomers[index], user, count, wall_time
         )
         lengths[index] = len(rows)
         for place in range(len(rows)):
             items[index, place], scores[index, place] = rows[place], values[place]
-    gathering.mark_given(scratch.bench, held, len(users))
+    gathering.clear_given(scratch.bench)
 
 
 def item_neighbours(model: Model, scratch: Scratch, items: Rows) -> Table:

@@ -59,7 +59,7 @@ class Columns:
 
 def _times(column: Any, arrivals: Doubles) -> Doubles:
     times, given = _numbers(column, len(arrivals))
-    if (times >= fields.UNITS[0][0]).any():
+    if (times >= fields.MAX_SECONDS).any():
         times = _in_seconds(times)
     times = np.where(np.isnan(times), arrivals, times)
     doubtful = (times < 0) | (times > arrivals)
@@ -71,7 +71,7 @@ def _times(column: Any, arrivals: Doubles) -> Doubles:
 def _in_seconds(times: Doubles) -> Doubles:
     """Convert the times in smaller units that a float holds exactly. The others stay doubtful."""
     divisors = np.ones(len(times))
-    for least, divisor in fields.UNITS:
+    for least, divisor in fields.TIME_UNITS:
         divisors[(times >= least) & (times < 2**53)] = divisor
     return times / divisors
 

@@ -82,7 +82,9 @@ class Decoder:
 
     def _in_last_shape(self, values: list[bytes], arrivals: Doubles) -> Batch | None:
         """A topic's messages mostly have the keys that the last run had."""
-        shape = len(values) >= _LEAST_FOR_COLUMNS and self._shape and shape_of(*self._shape)
+        if len(values) < _LEAST_FOR_COLUMNS or self._shape is None:
+            return None
+        shape = shape_of(*self._shape)
         columns = shape.columns(values) if shape else None
         return self._if_valid(columns, arrivals) if columns else None
 
@@ -124,10 +126,9 @@ class Decoder:
                 )
                 time = fields.event_time(ts, arrival)
                 if op is not None:
-                    user, item, op = _operation(document)
-                    event_id = None if isinstance(op, Forget) else event_id  # it always holds
-                    key = 0 if event_id is None else fields.event_key(event_id, user, f"{item}{op}")
-                    ops[len(rows)] = op
+                    user, item, operation = _operation(document)
+                    key = _operation_key(operation, event_id, user, item, ts)
+                    ops[len(rows)] = operation
                     rows.append((user, item, math.nan, 0.0, time, key))
                     continue
                 user, item = text_id(user, "user"), text_id(item, "item")
@@ -165,6 +166,14 @@ def _operation(document: Mapping[str, Any]) -> tuple[str, str, Op]:
         case "retrain":
             return "", "", Retrain()
     raise InvalidEventError("unknown_op", "op must be item, unrate, merge, forget or retrain")
+
+
+def _operation_key(op: Op, event_id: object, user: str, item: str, ts: object) -> int:
+    """Only an exact copy is a repeat. An erasure never is, nor a record keyed by its item."""
+    if event_id is None or isinstance(op, Forget) or str(event_id) == item:
+        return 0
+    details = op if isinstance(op, tuple) else vars(op).values()
+    return fields.event_key(event_id, user, repr((item, ts, *details)))
 
 
 def _item_update(given: Mapping[str, Any]) -> ItemUpdate:

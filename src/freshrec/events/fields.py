@@ -1,6 +1,7 @@
 """The spellings, limits and values of an event's fields, for messages, files and Python alike."""
 
 import math
+import re
 from datetime import UTC, datetime
 
 from xxhash import xxh3_64_intdigest
@@ -13,17 +14,25 @@ MAX_TITLE_LENGTH = 1024
 MAX_TAGS = 128
 MAX_RATING = 1e6
 MAX_SECONDS_AHEAD = 86_400
-UNITS = (
-    (1e11, 10**3),
-    (1e14, 10**6),
-    (1e17, 10**9),
-)  # of a time: from which number on, and in a second
+
+# A time from the first number on counts in units of which a second has the second number.
+TIME_UNITS = (1e11, 10**3), (1e14, 10**6), (1e17, 10**9)
+MAX_SECONDS = TIME_UNITS[0][0]
 
 FILE_ID_PREFIX = "file:"
 """Starts the `id` of an imported row. Such ids are remembered for good, not just for a horizon."""
 
-OWN_ID_PREFIX = FILE_ID_PREFIX + "="
-"""Comes before an imported row's own `id`, and makes it the same event as a live one with that."""
+_OWN_ID_PREFIX = FILE_ID_PREFIX + "="
+"""Starts the `id` of an imported row that has its own: two hex digits for its type, then that."""
+
+LIVE_KEY, OWN_KEY, FILE_KEY = 2, 1, 3
+"""The lowest two bits of an `event_key`. Those of imported rows are odd."""
+
+TYPE_BITS = 0xFF << 2
+"""But for these bits and the lowest two, an `OWN_KEY` is the key of the same event sent live."""
+
+_TYPE_SEED = 554  # gives each built-in type its own digits; stored ids depend on it
+_OWN_ID = re.compile(f"{_OWN_ID_PREFIX}([0-9a-f]{{2}})")
 
 REASONS = (
     "empty",
@@ -121,10 +130,10 @@ def unix_seconds(value: object, field: str = "ts") -> float:
             value = None
     if isinstance(value, datetime):
         number = value.replace(tzinfo=value.tzinfo or UTC).timestamp()
-    elif UNITS[0][0] <= number < 1e20:
+    elif MAX_SECONDS <= number < 1e20:
         # An integer is divided as an integer, so that every unit gives the same float.
         whole = int(value) if isinstance(value, int | str) and str(value).isdigit() else number
-        return whole / max(divisor for least, divisor in UNITS if number >= least)
+        return whole / max(divisor for least, divisor in TIME_UNITS if number >= least)
     if not 0 <= number < 1e20:
         raise InvalidEventError(
             "bad_time", f"{field} must be Unix time in s, ms, µs or ns, or ISO 8601, from 1970 on"
@@ -157,13 +166,23 @@ def event_weight(value: object, weights: dict[str, float]) -> float:
     return weight
 
 
+def own_id_prefix(event_type: str) -> str:
+    """What comes before the own `id` of an imported row of this type."""
+    digits = xxh3_64_intdigest(plain_name(event_type).encode(), _TYPE_SEED) % 256
+    return f"{_OWN_ID_PREFIX}{digits:02x}"
+
+
 def event_key(value: object, user_id: str, item_id: str) -> int:
-    """A non-zero hash of (id, user, item), plus 1 for an imported row. 0 without an id."""
+    """A non-zero hash of (id, user, item). 0 without an id."""
     if value is None or value == "":
         return 0
-    event_id = text_id(value, "id")
-    text = f"{event_id.removeprefix(OWN_ID_PREFIX)}\0{user_id}\0{item_id}"
-    return xxh3_64_intdigest(text.encode()) & ~3 | 2 | event_id.startswith(FILE_ID_PREFIX)
+    event_id, kind, type_bits = text_id(value, "id"), LIVE_KEY, 0
+    if event_id.startswith(FILE_ID_PREFIX):
+        kind = FILE_KEY
+        if own := _OWN_ID.match(event_id):
+            event_id, kind, type_bits = event_id[own.end() :], OWN_KEY, int(own[1], 16) << 2
+    digest = xxh3_64_intdigest(f"{event_id}\0{user_id}\0{item_id}".encode())
+    return digest & ~3 ^ type_bits | kind
 
 
 def _number(value: object) -> float:

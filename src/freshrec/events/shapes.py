@@ -9,17 +9,17 @@ import msgspec
 
 _MOST_KEYS = 128
 # The values that orjson reads alike. It would make a float of a longer integer.
-_SCALAR = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | None
+_SCALAR = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | bool | None
 
 
 class Shape:
-    """JSON objects with no keys but `keys`. `wanted` holds a key, or None, for each column."""
+    """Flat objects with no keys but `keys`. `wanted` holds a key, or None, for each column."""
 
     def __init__(self, keys: frozenset[str], wanted: Sequence[str | None]) -> None:
         names = {key: f"field_{number}" for number, key in enumerate(keys)}
         struct = msgspec.defstruct(
             "Message",
-            [(name, _SCALAR if key in wanted else Any, None) for key, name in names.items()],
+            [(name, _SCALAR, None) for name in names.values()],
             rename={name: key for key, name in names.items()},
             forbid_unknown_fields=True,
             gc=False,
@@ -31,7 +31,7 @@ class Shape:
         """None unless every message has this shape."""
         try:
             structs = list(map(self._decode, messages))
-        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        except (msgspec.DecodeError, UnicodeDecodeError):
             return None
         return [getter and list(map(getter, structs)) for getter in self._getters]
 

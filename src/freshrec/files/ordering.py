@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from freshrec.events.fields import FILE_ID_PREFIX, MAX_ID_LENGTH, OWN_ID_PREFIX
+from freshrec.events.fields import FILE_ID_PREFIX, MAX_ID_LENGTH, own_id_prefix
 from freshrec.files.database import Database, double, one_row
 
 _UNTIMED_STEP = 0.001
@@ -51,27 +51,24 @@ def fill_times(database: Database, file: int, end: float, notes: list[str]) -> N
 
 def sort(database: Database, now: float, weights: Mapping[str, float]) -> None:
     """Make `ordered`: the catalogue, then events by time, file and line."""
-    # An own id is handed on as it is for one type. Other rows that share it, like an order's
-    # refund, are further events. The engine's key covers the user and the item.
-    (has_own,) = one_row(database, "SELECT count(own_id) > 0 FROM rows")
-    against = "list_contains($1::VARCHAR[], coalesce(kind, ''))"
-    first = f"""first_value(digest) OVER (
-        PARTITION BY file, own_id, user_id, item_id ORDER BY {against}, seconds, line)"""
-    fits = f"length(own_id) <= {MAX_ID_LENGTH - len(OWN_ID_PREFIX)}"
-    keeps_own = f"NOT {against} AND {fits} AND {f'digest = {first}' if has_own else 'false'}"
+    # An id depends on its row alone, so that it is the same in every export. The engine's key
+    # covers the user and the item, so the digest leaves them out.
+    # A refund often has its order's id, so a negative type never matches a live event.
+    kinds = ["", *(kind for kind, weight in weights.items() if weight >= 0)]
+    kept = "$2[list_position($1, coalesce(kind, ''))] || own_id"
     database.execute(
         f"""CREATE TABLE ordered AS
         SELECT coalesce(user_id, '') AS user_id, coalesce(item_id, '') AS item_id,
             coalesce(rating, 'NaN') AS rating, coalesce(kind, '') AS kind,
             least(coalesce(seconds, 0), {double(now)}) AS time, coalesce(document, '') AS document,
             CASE WHEN document NOT NULL THEN ''
-                WHEN {keeps_own} THEN '{OWN_ID_PREFIX}' || own_id
+                WHEN length({kept}) <= {MAX_ID_LENGTH} THEN {kept}
                 ELSE '{FILE_ID_PREFIX}' || lower(hex(digest)) || '-' ||
                     CASE WHEN own_id NOT NULL THEN 1 ELSE row_number()
                         OVER (PARTITION BY file, digest, user_id, item_id ORDER BY line) END
             END AS id, in_catalogue
         FROM rows WHERE fault IS NULL ORDER BY seconds NULLS FIRST, file, line""",
-        [[kind for kind, weight in weights.items() if weight < 0]],
+        [kinds, list(map(own_id_prefix, kinds))],
     )
     database.execute(
         """CREATE TABLE rejected AS SELECT file, line, split_part(fault, ' ', 1) AS reason,

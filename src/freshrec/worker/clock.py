@@ -49,7 +49,7 @@ class Cadence:
         began = self._clock.now()
         yield
         self._ended = self._clock.now()
-        self._cost = self._ended - began + self._cost * going_on
+        self._cost = self._ended - began + (self._cost if going_on else 0)
 
 
 class Allowance:

@@ -68,7 +68,7 @@ class Sender:
             yield rows[start : start + PART]
 
     def _user_documents(self, rows: Rows, digests: list[Hashes]) -> Iterator[UserDocuments]:
-        """Adds those of the histories to `digests`. They are in doubt until the write is made."""
+        """Appends the histories' digests to `digests`, to be recorded once the write is made."""
         documents = self._publication.users(rows, self._clock.wall())
         ids, recs, similar, profiles, histories = zip(*documents, strict=True)
         digests.append(np.fromiter(map(xxh3_64_intdigest, histories), np.uint64, len(rows)))

@@ -108,7 +108,8 @@ class Writing:
         """Each event before it shows in the view, its user's lists and maybe its item's."""
         if not self.refreshed:
             return {}
-        places = [self.place, *self._users.marks.places(), *self._items.marks.places() * items]
+        places = [self.place, *self._users.marks.places()]
+        places += self._items.marks.places() if items else []
         places += filter(None, (self._item_data.lacking.get("view"), self._unwanted_place))
         return min(places, key=lambda place: place.serial).position
 
@@ -239,7 +240,8 @@ class Writing:
         swept = self._strays.done and all(
             each.sweep.swept_generation == generation for each in self._kinds
         )
-        position, items_position = (encode_position(self.position(items=n)) for n in (False, True))
+        position = encode_position(self.position(items=False))
+        items_position = encode_position(self.position())
         factors = self._item_data.lacking.get("factors")
         factors_position = encode_position(factors.position) if factors else None
         shares = self.term.count, owned, owned if swept else ()

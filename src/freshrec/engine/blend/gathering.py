@@ -25,7 +25,7 @@ from freshrec.engine.compiling import inlined, inner
 from freshrec.engine.history import PRESENT, History
 from freshrec.engine.machine import lowest_bit, prefetch, prefetch_row, rough_log2
 from freshrec.engine.partners import BUCKET, NEXT, SOON, TOGETHER, WAYS, Partners
-from freshrec.engine.pasts import Held
+from freshrec.engine.pasts import Owned
 from freshrec.engine.selection import Tally
 from freshrec.engine.vectors import WIDTH, Lanes, load8, load16, mask_above, store, total
 
@@ -53,13 +53,19 @@ _TOGETHER_LAST = _by_step({columns.TOGETHER_WITH_LAST: 0.3})
 
 
 @inlined
-def mark_given(bench: Bench, held: Held, index: int) -> None:
-    """Spare `mark_seen` its work for the user at `index`, if any. Call it after the last too."""
-    bench.stamps[GIVEN] = index < len(held.ends)
+def mark_given(bench: Bench, owned: Owned, index: int) -> None:
+    """Spare `mark_seen` its work for the user at `index`, if the items were read."""
+    bench.stamps[GIVEN] = index < len(owned.ends)
     if bench.stamps[GIVEN]:
         stamp = bench.stamps[SEEN_MARK] = bench.stamps[SEEN_MARK] + 1
-        for place in range(held.ends[index - 1] if index else 0, held.ends[index]):
-            bench.item_marks[held.items[place], SEEN_MARK] = stamp
+        for place in range(owned.ends[index - 1] if index else 0, owned.ends[index]):
+            bench.item_marks[owned.items[place], SEEN_MARK] = stamp
+
+
+@inlined
+def clear_given(bench: Bench) -> None:
+    """It must follow the last `mark_given` of a kernel."""
+    bench.stamps[GIVEN] = False
 
 
 @inlined

@@ -1,6 +1,7 @@
 """A user's stored candidates, and the list that they give with the current shared scores."""
 
 import numpy as np
+from numba.extending import register_jitable
 
 from freshrec.arrays import Floats, Records, Rows
 from freshrec.engine import listings, partners, selection
@@ -17,8 +18,9 @@ from freshrec.ranking.records import ACTIVE, AWAY, MOST_STEPS, NO_SOURCE, SCORE_
 
 _SIGNALS = len(SIGNALS)
 
+# These have no cache of their own, whose name would not cover `selection`.
 stand_in(ranking.best_first, selection.best_first)
-merge = allocating(ranking.merge)
+merge = register_jitable(ranking.merge)
 with_newcomer = allocating(ranking.with_newcomer)
 
 
