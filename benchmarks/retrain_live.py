@@ -18,7 +18,7 @@ from benchmarks.setting import ALL_CORES, OTHER_CORES, Bench, Size, user_sample
 from benchmarks.traffic import RATE, Traffic
 
 _TEN_MILLION = Size(200_000, 40_000, 10_000_000)
-_BEFORE_SECONDS, _AFTER_SECONDS = 3, 10
+_AFTER_SECONDS = 10
 _ASK_SECONDS = 0.02
 _FULL = "full lists"
 
@@ -26,7 +26,7 @@ _FULL = "full lists"
 def run(bench: Bench) -> None:
     table.note(
         f"The worker starts from a snapshot and may use every core. {table.rate(RATE)} arrive "
-        f"from {_BEFORE_SECONDS} s before the order to retrain until "
+        "from the order to retrain until "
         f"{bench.seconds(_AFTER_SECONDS):g} s after the verdict, which takes in the swap and the "
         f"snapshot that follows it. They carry no ids. {traffic.METHOD}"
     )
@@ -56,9 +56,9 @@ def _measure(bench: Bench, size: Size) -> tuple[float, int]:
         worker = deployment.worker(ALL_CORES)
         worker.until(READY)
         reader = deployment.reader(OTHER_CORES)
+        before = peak = worker.memory()[0]
         with _asking(reader.address, size) as answers, load.flowing(deployment) as sent:
-            time.sleep(_BEFORE_SECONDS)
-            before = peak = worker.memory()[0]
+            # At once, or the gate would judge by the traffic's ratings, which follow no taste.
             deployment.order_retrain()
             while not (verdict := deployment.health()["last_retrain"]):
                 memory, forked = worker.memory()
