@@ -255,3 +255,12 @@ def test_a_running_retrain_does_not_bring_a_forgotten_user_back():
     own = {k: array[row] for k, array in arrays.items() if k.startswith("factors.user_")}
     assert own and [key for key, held in own.items() if any(held.tobytes())] == []
     assert values(engine, "late") == {"i1": 5}
+
+
+def test_pairs_stay_found_when_many_users_with_one_item_follow_one_with_many():
+    events = [event("bot", n) for n in range(3000)] + [event(n, 0) for n in range(1500)]
+    engine = trained()
+    for start in range(0, len(events), 50):
+        feed(engine, *events[start : start + 50])
+    feed(engine, *events[-1500:])
+    assert engine.history_lengths(np.arange(1501)).tolist() == [3000] + [1] * 1500

@@ -35,7 +35,7 @@ ENTRY = np.dtype(
 _LINK = np.dtype([("user", "i4"), ("previous", "i4"), ("next", "i4")])
 _USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entries in all
 _CHUNKS, _ENTRIES = range(2)
-_MAX_LOAD = 0.85
+_MAX_LOAD, _INDEX_GROWTH = 0.85, 1.4
 _RING = 64
 
 
@@ -45,6 +45,7 @@ class History(NamedTuple):
     slots: NDArray[np.uint32]  # the index: spare hash bits above entry + 1; 0 is free
     user_heads: Records
     totals: Longs  # chunks and entries in use
+    place_mask: int  # the low bits of a slot. The fewer they are, the rarer is a false match.
 
 
 def create() -> History:
@@ -54,21 +55,24 @@ def create() -> History:
         tables.zeros(16, np.uint32),
         tables.zeros(0, _USER),
         np.zeros(2, np.int64),
+        0,
     )
 
 
 def with_room(history: History, more: int) -> History:
     """`history` with room for `more` new entries, whoever they belong to."""
     chunks, entries = history.totals.tolist()
-    slots = history.slots
-    if chunks + more <= len(history.links) and entries + more <= _MAX_LOAD * len(slots):
+    places = CHUNK * (chunks + more)
+    indexed = entries + more <= _MAX_LOAD * len(history.slots) and places <= history.place_mask
+    if indexed and chunks + more <= len(history.links):
         return history
     links = tables.with_room(history.links, chunks + more)
-    if entries + more > _MAX_LOAD * len(slots):
-        slots = tables.zeros(int(1.4 * (entries + more) / _MAX_LOAD) + 16, np.uint32)
     by_chunk = tables.with_room(history.entries.reshape(-1, CHUNK), chunks + more)
-    larger = history._replace(entries=by_chunk.reshape(-1), links=links, slots=slots)
-    if slots is not history.slots:
+    larger = history._replace(entries=by_chunk.reshape(-1), links=links)
+    if not indexed:
+        slots = tables.zeros(int(_INDEX_GROWTH * (entries + more) / _MAX_LOAD) + 16, np.uint32)
+        bits = min(int(_INDEX_GROWTH * places).bit_length(), 32)
+        larger = larger._replace(slots=slots, place_mask=(1 << bits) - 1)
         _index_all(larger, np.zeros((_RING, 2), np.int64))
     return larger
 
@@ -144,15 +148,6 @@ def _pair_hash(user: int, item: int) -> np.uint64:
 
 
 @inlined
-def _place_mask(history: History) -> int:
-    """The low bits of a slot, enough for any place while the index has its present size."""
-    bits = CHUNK * len(history.slots)
-    for shift in (1, 2, 4, 8, 16):
-        bits |= bits >> shift
-    return bits & 0xFFFFFFFF
-
-
-@inlined
 def _spare(bits: np.uint64, mask: int) -> int:
     return int(np.int64(bits & np.uint64(0xFFFFFFFF))) & ~mask
 
@@ -188,7 +183,7 @@ def prefetch_before(history: History, place: int) -> None:
 @inlined
 def _probe(history: History, user: int, item: int) -> tuple[int, int, int]:
     """The pair's place or -1, the slot where the search ended, and the pair's spare hash bits."""
-    bits, mask = _pair_hash(user, item), _place_mask(history)
+    bits, mask = _pair_hash(user, item), history.place_mask
     spare = _spare(bits, mask)
     slot = below(bits, len(history.slots))
     while history.slots[slot]:
@@ -298,7 +293,7 @@ def erase(history: History, user: int) -> None:
 @kernel
 def _index_all(history: History, waiting: Longs) -> None:
     """Fill an empty index. `waiting` is a ring, in which a pair waits while its slot is fetched."""
-    slots, mask, count = history.slots, _place_mask(history), 0
+    slots, mask, count = history.slots, history.place_mask, 0
     for place in range(places_in_use(history)):
         if history.entries[place]["code"]:
             _enter(slots, waiting[count % _RING, 0], waiting[count % _RING, 1])

@@ -53,7 +53,8 @@ class IdIndex:
         table, self._table = _with_room(self._table, asked), _new_table()
         rows, (firsts, slots) = np.empty(len(ids), np.int32), np.empty((2, len(ids)), np.int64)
         if count := _enter(table, asked, skipped, rows, firsts, slots):
-            new_ids = map(ids.__getitem__, firsts[:count].tolist())
+            # Copies, as the few ids that are kept would leave holes in every later batch's memory.
+            new_ids = "\0".join(map(ids.__getitem__, firsts[:count].tolist())).split("\0")
             new_rows = np.fromiter(map(row_of, new_ids), np.int32, count)
             table.slots["row"][slots[:count]] = new_rows
             waiting = np.flatnonzero(rows < -1)
