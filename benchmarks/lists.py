@@ -8,7 +8,7 @@ from freshrec import Recommender
 
 _TURNS, _USERS_A_TURN = 5, 2000
 
-METHOD = (
+_METHOD = (
     f"Lists of 10 per CPU second on one core: the median of {_TURNS} turns, each one call for up "
     f"to {_USERS_A_TURN:,} random users who were not asked before. implicit multiplies factors of "
     f"rank {peers.RANK} for as many items as freshrec has seen, and is spared leaving out a "
@@ -17,13 +17,12 @@ METHOD = (
 
 
 def run(bench: Bench) -> None:
-    table.note(METHOD)
-    compare(bench, bench.large, 1, aim=2)
-    compare(bench, bench.large._replace(items=10 * bench.large.items), 8)
+    table.note(_METHOD)
+    _compare(bench, bench.large, 1, aim=2)
+    _compare(bench, bench.large._replace(items=10 * bench.large.items), 8)
 
 
-def compare(bench: Bench, size: Size, bound: float, aim: float | None = None) -> float:
-    """Print one row, and return our lists per second."""
+def _compare(bench: Bench, size: Size, bound: float, aim: float | None = None) -> None:
     model, users = bench.model(size), user_sample(size, _TURNS * _USERS_A_TURN)
     recommender, als, rng = (
         Recommender.load(model.path),
@@ -51,4 +50,3 @@ def compare(bench: Bench, size: Size, bound: float, aim: float | None = None) ->
         ours / theirs,
         table.at_least(ours / theirs, bound, aim=aim),
     )
-    return ours

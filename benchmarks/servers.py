@@ -3,6 +3,7 @@
 python -m benchmarks.servers bare|reader|embedded PORT REDIS_URL BROKERS
 """
 
+import gc
 import sys
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ class BareHandler:
 
     def __init__(self, url: str) -> None:
         self._client = redis.asyncio.Redis.from_url(url, protocol=2)
+        gc.freeze()  # as the reader does
 
     async def __call__(self, scope, protocol) -> None:
         stored = await self._client.get("freshrec:recs:" + scope.query_string.partition("=")[2])
