@@ -339,3 +339,13 @@ def test_a_worker_that_is_cut_off_from_the_store_gives_up_its_share(site, worker
     site.send({"user": "new", "item": "i1"})
     site.settle()
     assert site.get("recs:new")
+
+
+def test_users_left_by_a_burst_do_not_take_turns_with_the_sweep(site, worker):
+    slow_writes(site, 1e-4)
+    users, began = written_users(site), site.time.seconds
+    site.send(*({"user": f"burst {n}", "item": n % 30} for n in range(8000)))
+    while sum(user.startswith("burst") for user in set(users)) < 8000:
+        site.send(*({"user": f"steady {n}", "item": n % 30} for n in range(40)))
+        site.step()
+        assert site.time.seconds < began + 15

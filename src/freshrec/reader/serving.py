@@ -1,6 +1,7 @@
 """Run the application on Granian: as a command's processes, or on a thread beside a worker."""
 
 import asyncio
+import gc
 import logging
 import multiprocessing
 import os
@@ -146,6 +147,7 @@ class _Process:
             self._log = KafkaLog(kafka)
         self.__rsgi__ = App(settings, open_store(redis), self._log, event_settings, folder)
         threading.Thread(target=_end_with_parent, daemon=True).start()
+        gc.freeze()  # or each full collection would hold up requests to look through every module
 
     def __rsgi_init__(self) -> None:
         self.__rsgi__.start(asyncio.get_event_loop())

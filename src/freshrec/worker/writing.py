@@ -153,14 +153,17 @@ class Writing:
             self._observe(users.write_from(users.marks.fresh, _SLICE_SECONDS))
             if self._clock.now() > began + _SLICE_SECONDS:
                 break
-        # While users who have just acted keep coming, all else gets only every so many turns.
+        seconds = _SLICE_SECONDS if quiet else _BUSY_SECONDS
+        if users.marks.overdue:
+            self._observe(users.write_from(users.marks.overdue, seconds))
+        # While users who have acted keep coming, all else gets only every so many turns.
         self._pressed = self._pressed + 1 if self._clock.now() > began + _BUSY_SECONDS else 0
         spare = self._pressed % _PRESSED_TURNS == 0
         if items.marks.fresh and spare:
             items.write_from(items.marks.fresh, _BUSY_SECONDS)
         if (jobs := self._background_jobs()) and spare:
             self._turn += 1
-            jobs[self._turn % len(jobs)](_SLICE_SECONDS if quiet else _BUSY_SECONDS)
+            jobs[self._turn % len(jobs)](seconds)
         self._item_data.publish_if_due(guard, self._progress, quiet=quiet)
         self._item_data.publish_rankings(guard if leads else None, quiet=quiet)
         if (
@@ -171,27 +174,22 @@ class Writing:
             self._tools.store.replace_rejections(guard, list(set_aside.packed))
             self._set_aside_version = set_aside.version
         unwanted = self._unwanted_users or self._unwanted_items
-        fresh = users.marks.fresh or items.marks.fresh
-        return bool(jobs or unwanted or fresh or self._item_data.under_way)
+        marked = users.marks.fresh or users.marks.overdue or items.marks.fresh
+        return bool(jobs or unwanted or marked or self._item_data.under_way)
 
     def close(self) -> None:
         self._strays.cancel()
 
-    def _background_jobs(self) -> list[Callable[[float], None]]:
-        jobs: list[Callable[[float], None]] = []
+    def _background_jobs(self) -> list[Callable[[float], object]]:
+        jobs: list[Callable[[float], object]] = []
+        if self._items.marks.overdue:
+            jobs.append(partial(self._items.write_from, self._items.marks.overdue))
         for each in self._kinds:
-            if each.marks.overdue:
-                jobs.append(partial(self._catch_up, each))
             pace = each.sweep.pace(self._clock.now())
             wanted = pace == "soon" or (pace and not self._pressed)
             if pace == "now" or (wanted and self._spare.left() > 0):
                 jobs.append(partial(self._sweep, each, _HURRIED_DISCOUNT if pace == "soon" else 1))
         return jobs
-
-    def _catch_up(self, lists: Lists, seconds: float) -> None:
-        arrivals = lists.write_from(lists.marks.overdue, seconds)
-        if lists is self._users:
-            self._observe(arrivals)
 
     def _sweep(self, lists: Lists, discount: float, seconds: float) -> None:
         began = self._clock.now()
