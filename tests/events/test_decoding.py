@@ -235,3 +235,8 @@ def test_slicing_taking_and_joining_keep_operations_with_their_rows():
     messages, order = encode(batch), np.random.default_rng(0).permutation(len(batch))
     assert encode(Batch.join([batch[:5], batch[5:5], batch[5:]])) == messages
     assert encode(batch.take(order)) == [messages[row] for row in order]
+
+
+def test_an_operation_with_a_deeply_nested_id_is_rejected():
+    batch = decode(b'{"op": "item", "item": "i", "id": %b}' % DEEP, GOOD)
+    assert [(row, op.reason) for row, op in batch.ops.items()] == [(0, "bad_id")]

@@ -170,7 +170,7 @@ def _operation(document: Mapping[str, Any]) -> tuple[str, str, Op]:
 
 def _operation_key(op: Op, event_id: object, user: str, item: str, ts: object) -> int:
     """Only an exact copy is a repeat. An erasure never is, nor a record keyed by its item."""
-    if event_id is None or isinstance(op, Forget) or str(event_id) == item:
+    if event_id in (None, "") or isinstance(op, Forget) or text_id(event_id, "id") == item:
         return 0
     details = op if isinstance(op, tuple) else vars(op).values()
     return fields.event_key(event_id, user, repr((item, ts, *details)))
