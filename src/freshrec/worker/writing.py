@@ -54,13 +54,16 @@ class Writing:
         engine = self._engine = tools.state.engine
         self._tools, self._clock, self._item_data = tools, tools.clock, tools.item_data
         self._item_data.begin_term()
+        self._sender = Sender(
+            term, engine, tools.publication, tools.lineage, self._nearly_done, tools.clock
+        )
         users, rest = engine.users, (tools.period, engine.generation, tools.clock)
         self._users = Lists(
             users.ids,
             list(users.aliases),
             term,
             tools.user_activity,
-            self._write_users,
+            partial(self._write, "user", self._sender.users),
             _USER_HOLD_SECONDS,
             *rest,
         )
@@ -69,14 +72,11 @@ class Writing:
             (),
             term,
             tools.item_activity,
-            self._write_items,
+            partial(self._write, "item", self._sender.items),
             _ITEM_HOLD_SECONDS,
             *rest,
         )
         self._kinds = self._users, self._items
-        self._sender = Sender(
-            term, engine, tools.publication, tools.lineage, self._nearly_done, tools.clock
-        )
         self._strays = Strays(engine, tools.store, term, tools.clock)
         self._unwanted_users: set[str] = set()
         self._unwanted_items: set[str] = set()
@@ -219,14 +219,9 @@ class Writing:
         if not self._unwanted_users:
             self._unwanted_place = None
 
-    def _write_users(self, rows: Rows) -> int:
-        count = self._sender.users(self._guard, rows)
-        self._tools.metrics.count("written_lists", "user", count)
-        return count
-
-    def _write_items(self, rows: Rows) -> int:
-        count = self._sender.items(self._guard, rows)
-        self._tools.metrics.count("written_lists", "item", count)
+    def _write(self, kind: str, send: Callable[[Guard, Rows], int], rows: Rows) -> int:
+        count = send(self._guard, rows)
+        self._tools.metrics.count("written_lists", kind, count)
         return count
 
     def _nearly_done(self) -> None:
