@@ -18,6 +18,7 @@ from freshrec.engine.state.users import Users
 from freshrec.engine.taste import refit
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.settings.model import ModelSettings
+from freshrec.shard import WHOLE
 
 if TYPE_CHECKING:
     from freshrec.engine.retrain import Retrain
@@ -28,6 +29,7 @@ class State:
         self.settings = settings
         self.model = model.create(settings)
         self.scratch = model.new_scratch(settings)
+        self.shard = WHOLE  # the users who are kept for good
         self.users = Users(erasure_key)
         self.catalogue = Catalogue()
         self.attribute_sources: dict[str, Records] = {}  # by name, an `item_flags.SOURCE` a row

@@ -16,6 +16,7 @@ from freshrec.engine.storage.parts import PARTS, Arrays
 from freshrec.events.schema import ITEM_FIELDS
 from freshrec.ranking.attributes import Column
 from freshrec.settings.model import ModelSettings
+from freshrec.shard import Shard
 
 _COLUMN = {"numbers": np.dtype("f8"), "codes": np.dtype("i4"), "sources": SOURCE}
 _WIDTH_STEPS = {"item_flags.item_embeddings": WIDTH, "item_flags.item_sources": 1}
@@ -30,6 +31,7 @@ def write(state: State) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     meta = {
         "settings": settings.model_dump(mode="json", include=set(ModelSettings.model_fields)),
         "users": state.users.state(),
+        "shard": [state.shard.count, state.shard.index],
         "items": catalogue.ids,
         "titles": sorted(catalogue.titles.items()),
         "tags": sorted(catalogue.tags.items()),
@@ -86,6 +88,7 @@ def read(
 
 
 def _read_ids(state: State, meta: Mapping[str, Any]) -> None:
+    state.shard = Shard(*meta.get("shard", ()))
     state.users.restore(meta["users"])
     for item_id in meta["items"]:
         state.catalogue.row_for(item_id)

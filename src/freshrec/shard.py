@@ -1,0 +1,42 @@
+"""Which users a worker keeps for good, when they are split among several."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from freshrec.arrays import Flags, Hashes
+
+# A group shares out its publishing by the whole hash, so shards go by the upper half alone.
+_SHIFT = 32
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class Shard:
+    """Shard K of N splits into K and K + N of 2N, and likewise for any multiple of N."""
+
+    count: int = 1
+    index: int = 0
+
+    def __str__(self) -> str:
+        return f"shard {self.index} of {self.count}"
+
+    @classmethod
+    def of(cls, user_id: str, count: int) -> Self:
+        return cls(count, (xxh3_64_intdigest(user_id.encode()) >> _SHIFT) % count)
+
+    def owns(self, user_id: str) -> bool:
+        return self.count == 1 or self == self.of(user_id, self.count)
+
+    def owns_hashes(self, hashes: Hashes) -> Flags:
+        """`owns` for the `xxh3_64_intdigest` of each id."""
+        indexes = (hashes >> np.uint64(_SHIFT)) % np.uint64(self.count)
+        return np.asarray(indexes == self.index)
+
+    def contains(self, other: Self) -> bool:
+        """Whether every user of `other` is one of this shard's."""
+        return other.count % self.count == 0 and other.index % self.count == self.index
+
+
+WHOLE = Shard()
