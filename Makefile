@@ -3,6 +3,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+# A file's tests share servers, so each file stays in one process. Each process has its own Kafka.
+ON_EVERY_CORE = --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: help demo stack test lint bench dev constraints
 
@@ -21,7 +23,7 @@ stack: $(VENV)/has-freshrec
 	exec $(BIN)/python -m deploy.local $(ARGS)
 
 test: dev
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest $(ON_EVERY_CORE) $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

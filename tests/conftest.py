@@ -1,15 +1,40 @@
-"""Real servers for the tests. Each starts when a test first asks for it, and once a run.
+"""Real servers for the tests. Each starts when a test first asks for it, and once a process.
 
 A server that cannot be had skips its tests with the reason, or fails them when CI=true. A test
 that stops a shared server must start it again.
 """
 
 import os
+import subprocess
+import sys
 import uuid
 
 import pytest
 
 from deploy.local import Kafka, Missing, Redis, RedisCluster, RedisSentinel
+
+COMPILE = """
+from freshrec.engine.engine import Engine
+from freshrec.settings.model import ModelSettings
+
+Engine.warm_up(ModelSettings())
+"""
+
+
+def pytest_xdist_auto_num_workers(config):
+    """The tests of one file run in this process. None leaves the number to the cores."""
+    first, *others = {argument.partition("::")[0] for argument in config.args}
+    return 0 if first.endswith(".py") and not others else None
+
+
+def pytest_xdist_setupnodes():
+    """Fill the cache of kernels first, or every process would compile them."""
+    subprocess.run([sys.executable, "-c", COMPILE], check=True)
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Every process must give a test the same name, and an archive's bytes hold the time."""
+    return argname if isinstance(val, bytes) else None
 
 
 @pytest.hookimpl(wrapper=True)
@@ -42,7 +67,7 @@ def patient_readers():
 
 @pytest.fixture(scope="session")
 def broker(tmp_path_factory):
-    """The `deploy.local.Kafka` of this run, with its SASL and TLS listener."""
+    """The `deploy.local.Kafka` of this process, with its SASL and TLS listener."""
     server = Kafka(tmp_path_factory.mktemp("kafka"), secure=True).start()
     yield server
     server.kill()

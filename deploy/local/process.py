@@ -1,5 +1,6 @@
 """One child process with a folder, a log file and a test for readiness."""
 
+import fcntl
 import os
 import secrets
 import signal
@@ -8,9 +9,12 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from typing import Self, TypeVar
+
+from deploy.local.programs import cache_folder
 
 Value = TypeVar("Value")
 
@@ -22,13 +26,21 @@ _PORTS = range(20_000, 32_768)
 _handed_out: set[int] = set()
 
 
+@cache
+def _claims() -> int:
+    """A file in which each process locks the bytes of its ports, until it ends."""
+    return os.open(cache_folder() / "ports.lock", os.O_CREAT | os.O_WRONLY, 0o600)
+
+
 def free_port() -> int:
-    """A loopback port that is free now, and that this process has not been given before."""
+    """A loopback port that is free now, and that no living process has been given before."""
+    claims = _claims()
     for _ in range(1000):
         port = secrets.choice(_PORTS)
         if port not in _handed_out:
             with socket.socket() as probe, suppress(OSError):
                 probe.bind((HOST, port))
+                fcntl.lockf(claims, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
                 _handed_out.add(port)
                 return port
     raise OSError(f"found no free port from {_PORTS[0]} to {_PORTS[-1]} on {HOST}")

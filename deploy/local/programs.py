@@ -49,10 +49,15 @@ def program(name: str) -> str:
         raise Missing(f"{advice}. {error}") from None
 
 
-def fetched(name: str, command: Callable[[Path], list[str]]) -> Path:
-    """A folder in the user's cache, which `command(folder)` fills the first time."""
+def cache_folder() -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "freshrec", "servers")
     cache.mkdir(parents=True, exist_ok=True)
+    return cache
+
+
+def fetched(name: str, command: Callable[[Path], list[str]]) -> Path:
+    """A folder in the user's cache, which `command(folder)` fills the first time."""
+    cache = cache_folder()
     folder, complete = cache / name, cache / f"{name}.complete"
     with (cache / f"{name}.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -39,6 +39,16 @@ def test_a_server_that_dies_at_start_reports_its_output(tmp_path):
         Process(tmp_path, ["sh", "-c", "echo no such option"], free_port()).start()
 
 
+def test_a_port_that_is_not_bound_yet_goes_to_no_other_process(pytestconfig):
+    code = (
+        "import sys; from deploy.local import process;"
+        "process._PORTS = [int(sys.argv[1])]; process.free_port()"
+    )
+    command = [sys.executable, "-c", code, str(free_port())]
+    other = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    assert "found no free port" in other.stderr
+
+
 def test_a_missing_program_is_named_with_its_package(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(Missing, match="apt-get install maven"):
