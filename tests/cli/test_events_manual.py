@@ -63,6 +63,8 @@ def test_every_reason_and_limit_is_listed():
     assert tuple(quoted(reason)[0] for reason, _ in table("Rejected messages")) == fields.REASONS
     assert [int(re.sub(r"\D", "", limit)) for _, limit in table("Limits")] == [
         fields.MAX_MESSAGE_BYTES,
+        fields.MAX_ARRAY_EVENTS,
+        fields.MAX_ARRAY_BYTES,
         fields.MAX_ID_LENGTH,
         fields.MAX_TITLE_LENGTH,
         fields.MAX_TAGS,

@@ -9,7 +9,9 @@ from xxhash import xxh3_64_intdigest
 
 from freshrec.settings.events import plain_name
 
-MAX_MESSAGE_BYTES = 262_144
+MAX_MESSAGE_BYTES = 262_144  # of one event, alone or in an array
+MAX_ARRAY_EVENTS = 10_000
+MAX_ARRAY_BYTES = 8 * 2**20
 MAX_ID_LENGTH = 512
 MAX_TITLE_LENGTH = 1024
 MAX_TAGS = 128

@@ -26,6 +26,16 @@ class Chunk(NamedTuple):
     next_offset: int  # where to resume once these messages are learned
     end_offset: int  # the partition's end as last heard; its backlog is end_offset - next_offset
 
+    def split(self, count: int) -> tuple["Chunk", "Chunk"]:
+        """The first `count` messages, and the others, of which there must be some."""
+        partition, values, offsets, arrivals, stop, end = self
+        return (
+            Chunk(
+                partition, values[:count], offsets[:count], arrivals[:count], offsets[count], end
+            ),
+            Chunk(partition, values[count:], offsets[count:], arrivals[count:], stop, end),
+        )
+
 
 @dataclass(frozen=True)
 class Share:

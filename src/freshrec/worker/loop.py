@@ -30,7 +30,7 @@ from freshrec.worker.scoreboard import Scorekeeper
 
 _IDLE_SECONDS = 0.05  # the longest wait for an event
 _GATHER_SECONDS = 0.008  # between small batches, whose fixed cost would fill a core
-_BEHIND_MESSAGES = 2000
+_BEHIND_EVENTS = 2000
 _BEHIND_SECONDS = 10.0
 _HEALTH_SECONDS = 0.2
 _STORE_RETRY_SECONDS = 0.25, 5.0
@@ -107,7 +107,7 @@ class Loop:
 
     @property
     def _behind(self) -> bool:
-        return self._consumer.lag > _BEHIND_MESSAGES
+        return self._consumer.events_behind() > _BEHIND_EVENTS
 
     @property
     def _store_problem(self) -> str:

@@ -1,9 +1,11 @@
 """Read the log: decode its messages, merge its partitions, and know how far that has come."""
 
 import math
+from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,17 +13,24 @@ from freshrec.events.batch import Forget, Rebuild, Rejected, Retrain
 from freshrec.events.decoder import Decoder
 from freshrec.log import Chunk, Feed, Identity, LogOutage, Partition, Position, covers
 from freshrec.store import Rejection
-from freshrec.store.formats import MAX_REJECTED_BYTES
 from freshrec.worker.checkpoint.rebuild import left_out
 from freshrec.worker.clock import Clock
-from freshrec.worker.consume.source_mapping import SourceMapping
 from freshrec.worker.consume.time_merge import Merged, Merger, Piece
+from freshrec.worker.consume.unpacker import Unpacker
 
 _PATIENCE_SECONDS = 2.0  # for a partition that has a backlog and yet delivers nothing
 _JUST_ARRIVED = 100
 _PROBE_SECONDS = 2.0
 _MAX_SAMPLES = 3600
-_FRAME_BYTES = 5
+_BYTES_AT_ONCE = 1 << 20  # a fetch of compressed arrays may hold millions of events
+
+
+class _Order(NamedTuple):
+    offset: int
+    order: Rebuild
+
+
+_Noted = TypeVar("_Noted", Rejection, _Order)
 
 
 class Arrived(NamedTuple):
@@ -55,12 +64,14 @@ class Consumer:
         self.lag = self._count_lag()
         self.skipped = 0  # events that `orders` left out
         self.outage = ""
-        self._decoder, self._orders, self._clock = decoder, orders, clock
-        self._mappings = {topic: SourceMapping(text) for topic, text in sources.items()}
+        self._orders, self._clock = orders, clock
+        self._unpacker = Unpacker(decoder, sources)
+        self._unread: dict[Partition, Chunk] = {}  # fetched, but not unpacked yet
+        self._events_a_message: dict[Partition, float] = {}  # of the last that were unpacked
         self._merger = Merger()
-        # By offset, what is reported only once the position has passed it
-        self._notices: defaultdict[Partition, deque[tuple[int, Rejection | Rebuild]]]
-        self._notices = defaultdict(deque)
+        # These are reported only once the position has passed them.
+        self._rejections: defaultdict[Partition, deque[Rejection]] = defaultdict(deque)
+        self._new_orders: defaultdict[Partition, deque[_Order]] = defaultdict(deque)
         self._paused: set[Partition] = set()
         self._starved_since: dict[Partition, float] = {}
         self._buffered = False  # whether the merge may have more to give without a fetch
@@ -74,25 +85,27 @@ class Consumer:
         chunks = self.feed.poll(0 if self._buffered else timeout)
         for chunk in chunks:
             self._starved_since.pop(chunk.partition, None)
-            self._merger.add(chunk.partition, self._decoded(chunk))
+            if chunk.values:
+                self._unread[chunk.partition] = chunk
+        self._unpack_some()
         if chunks:
             self._heard_at, self.outage = self._clock.now(), ""
         elif not self._buffered and self._clock.now() > self._heard_at + _PROBE_SECONDS:
             self.fetch_ends()  # an outage is as silent as an idle topic
-        fetched = self.feed.position
+        fetched = self.feed.position | {at: chunk.offsets[0] for at, chunk in self._unread.items()}
         events = self._merger.release(self._backlogged(fetched, known_ends))
         self._last_arrival = max(self._last_arrival, events.last_arrival if events else 0)
         self._buffered = bool(events and self._merger.first_offsets())
-        self._pause(self._merger.full())
+        full = self._merger.full()
+        self._buffered |= bool(self._unread.keys() - full)
+        self._pause(full | self._unread.keys())
         before, self.position = self.position, fetched | self._merger.first_offsets()
         self.lag = self._count_lag()
         known, self._identity = self._identity, self.feed.identity
         if self.position == before and self._identity == known:
             return None
-        passed = self._passed_notices()
-        rejections = [each for each in passed if isinstance(each, Rejection)]
-        rejections.sort(key=lambda rejection: rejection.time)
-        orders = [each for each in passed if isinstance(each, Rebuild)]
+        rejections = sorted(self._passed(self._rejections), key=lambda rejection: rejection.time)
+        orders = [each.order for each in self._passed(self._new_orders)]
         return Arrived(
             events, rejections, orders, self.position, self._identity, self._last_arrival
         )
@@ -117,6 +130,14 @@ class Consumer:
             seen.append((now, self.feed.ends))
         return now - seen[0][0] if seen else 0.0
 
+    def events_behind(self) -> float:
+        """The lag in events, if the messages to come hold as many as the last ones did."""
+        position, sizes = self.position, self._events_a_message
+        return sum(
+            max(end - position.get(each, 0), 0) * sizes.get(each, 1)
+            for each, end in self.feed.ends.items()
+        )
+
     def _count_lag(self) -> int:
         position = self.position
         return sum(max(end - position.get(each, 0), 0) for each, end in self.feed.ends.items())
@@ -127,7 +148,7 @@ class Consumer:
         A few messages that came in during the poll are no backlog, as a live topic always has some.
         """
         now = self._clock.now()
-        backlogged = {
+        backlogged = self._unread.keys() | {
             each
             for each, end in self.feed.ends.items()
             if max(known_ends.get(each, 0), end - _JUST_ARRIVED) > fetched.get(each, 0)
@@ -144,28 +165,30 @@ class Consumer:
             self.feed.resume(self._paused - full)
             self._paused = full
 
-    def _passed_notices(self) -> list[Rejection | Rebuild]:
-        passed = []
-        for partition, notices in self._notices.items():
-            while notices and notices[0][0] < self.position[partition]:
-                passed.append(notices.popleft()[1])
-        return passed
+    def _passed(self, noted: Mapping[Partition, deque[_Noted]]) -> Iterator[_Noted]:
+        for partition, notes in noted.items():
+            while notes and notes[0].offset < self.position[partition]:
+                yield notes.popleft()
 
-    def _decoded(self, chunk: Chunk) -> Piece:
-        values, offsets, arrivals = _unframed(chunk.values), chunk.offsets, chunk.arrivals
-        if mapping := self._mappings.get(chunk.partition[0]):
-            found = list(map(mapping.events, values))
-            owners = [number for number, events in enumerate(found) for _ in events]
-            values = [values[number] for number in owners]
-            offsets = [offsets[number] for number in owners]
-            arrivals = [arrivals[number] for number in owners]
-            batch = self._decoder.documents([each for events in found for each in events], arrivals)
-        else:
-            batch = self._decoder.messages(values, arrivals, rebuilds=True)
-        piece = Piece(batch, offsets, np.array(arrivals, np.float64))
+    def _unpack_some(self) -> None:
+        """Move messages on to the merge, a bounded number of bytes for each partition."""
+        for partition in sorted(self._unread.keys() - self._merger.full()):
+            chunk = self._unread.pop(partition)
+            count = _within(chunk.values, _BYTES_AT_ONCE)
+            if count < len(chunk.values):
+                chunk, self._unread[partition] = chunk.split(count)
+            piece, rejections = self._unpacker.unpack(chunk)
+            self._events_a_message[partition] = max(len(piece.offsets) / count, 1)
+            self._starved_since.pop(partition, None)
+            self._rejections[partition].extend(rejections)
+            self._merger.add(partition, self._without_orders(partition, piece))
+
+    def _without_orders(self, partition: Partition, piece: Piece) -> Piece:
+        """Without the orders to rebuild, which are noted, and what earlier orders leave out."""
+        batch, offsets, arrivals = piece
         if not batch.ops and not self._orders:
             return piece
-        dropped, notices = left_out(self._orders, piece.arrivals), self._notices[chunk.partition]
+        dropped = left_out(self._orders, arrivals)
         orders = []
         for row, op in batch.ops.items():
             if isinstance(op, Forget | Rejected | Rebuild):
@@ -174,24 +197,18 @@ class Consumer:
                 batch.times[row] = arrivals[row]  # whatever the sender's clock said
             elif isinstance(op, Rebuild):
                 orders.append(row)
-                notices.append((offsets[row], op))
-            elif isinstance(op, Rejected):
-                start = (values[row] or b"")[:MAX_REJECTED_BYTES]
-                rejection = Rejection(arrivals[row], *op, *chunk.partition, offsets[row], start)
-                notices.append((offsets[row], rejection))
+                self._new_orders[partition].append(_Order(int(offsets[row]), op))
         self.skipped += int(dropped.sum())
-        self._last_arrival = float(piece.arrivals[dropped].max(initial=self._last_arrival))
+        self._last_arrival = float(arrivals[dropped].max(initial=self._last_arrival))
         dropped[orders] = True
         if not dropped.any():
             return piece
         kept = np.flatnonzero(~dropped)
-        return Piece(
-            batch.take(kept), [offsets[row] for row in kept.tolist()], piece.arrivals[kept]
-        )
+        return Piece(batch.take(kept), offsets[kept], arrivals[kept])
 
 
-def _unframed(values: list[bytes | None]) -> list[bytes | None]:
-    """Without the zero byte and the schema id that a Schema Registry producer puts first."""
-    if min(filter(None, values), default=b"{")[0]:
-        return values
-    return [value[_FRAME_BYTES:] or value if value and not value[0] else value for value in values]
+def _within(values: list[bytes | None], limit: int) -> int:
+    """How many of the first messages it takes to reach `limit` bytes, or else all."""
+    if sum(map(len, filter(None, values))) <= limit:
+        return len(values)
+    return bisect_left(list(accumulate(len(value or b"") for value in values)), limit) + 1

@@ -7,17 +7,20 @@ always in order, and two kinds of disorder would otherwise hold one partition ba
   that starts with it.
 - A step back, as when history is imported after live events. All that reached the log before the
   step goes first, in every partition, and the merge then starts afresh.
+
+A position lies between messages, so a message's events go in one batch. Where the partitions'
+messages overlap in time, a batch ends at a moment that no message spans. `import` leaves such
+moments. Without one, some events go early, by at most the span of their message.
 """
 
 import math
-from bisect import bisect_right
 from collections import deque
 from collections.abc import Set
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from freshrec.arrays import Doubles
+from freshrec.arrays import Doubles, Longs
 from freshrec.events.batch import Batch, Rejected, Retrain
 from freshrec.log import Partition, Position
 
@@ -33,7 +36,7 @@ class Piece(NamedTuple):
     """Consecutive events of one partition. Those of one message share its offset."""
 
     batch: Batch
-    offsets: list[int]
+    offsets: Longs
     arrivals: Doubles
 
     def part(self, start: int, stop: int | None = None) -> Self:
@@ -64,19 +67,35 @@ class _Buffer:
             self.step = self.step if self.step < len(self.keys) else None
 
     def refill(self) -> None:
-        while self.queued and self.step is None and len(self.keys) < _HEAD_ROWS:
+        while self.queued and self.step is None and (len(self.keys) < _HEAD_ROWS or not self.free):
             self.extend()
 
     def extend(self) -> None:
         head, more = self.head, self.queued.popleft()
+        offsets = np.concatenate((head.offsets, more.offsets))
         arrivals = np.concatenate((head.arrivals, more.arrivals))
-        self.set_head(
-            Piece(Batch.join((head.batch, more.batch)), head.offsets + more.offsets, arrivals)
-        )
+        self.set_head(Piece(Batch.join((head.batch, more.batch)), offsets, arrivals))
+
+    @property
+    def free(self) -> int:
+        """The rows of the head that need not wait for their successors."""
+        return self.within(max(len(self.keys) - _HELD_BACK, 0))
+
+    @property
+    def starved(self) -> bool:
+        return not (self.queued or self.free)
+
+    def within(self, rows: int) -> int:
+        """`rows`, or as many fewer as it takes to end on a whole message."""
+        offsets = self.head.offsets
+        return int(offsets.searchsorted(offsets[rows])) if rows < len(offsets) else rows
+
+    def up_to(self, time: float, stop: int) -> int:
+        return int(self.keys[:stop].searchsorted(time, "right"))
 
     def whole(self, rows: int) -> int:
         """`rows`, or as many more as it takes to end on a whole message."""
-        return rows and bisect_right(self.head.offsets, self.head.offsets[rows - 1], rows)
+        return rows and int(self.head.offsets.searchsorted(self.head.offsets[rows - 1], "right"))
 
     def take(self, rows: int) -> Piece:
         everything = rows == len(self.keys)
@@ -98,24 +117,23 @@ class Merger:
             buffer.queued.append(piece)
             buffer.rows += len(piece.offsets)
             buffer.refill()
-        elif piece.offsets:
+        elif len(piece.offsets):
             self._buffers[partition] = _Buffer(piece)
 
     def first_offsets(self) -> Position:
         """For each partition with buffered events, the offset of the next one to go."""
-        return {partition: buffer.head.offsets[0] for partition, buffer in self._buffers.items()}
+        return {each: int(buffer.head.offsets[0]) for each, buffer in self._buffers.items()}
 
     def full(self) -> set[Partition]:
         """The partitions to stop fetching for now."""
         limit = max(_BUFFERED_ROWS // max(len(self._buffers), 6), _LEAST_ROWS_A_PARTITION)
-        return {partition for partition, buffer in self._buffers.items() if buffer.rows >= limit}
+        buffers = self._buffers.items()
+        return {each for each, buffer in buffers if buffer.rows >= limit and not buffer.starved}
 
     def starved(self, backlogged: Set[Partition]) -> set[Partition]:
         """Those of `backlogged` that the merge is waiting for."""
         buffers = self._buffers
-        return {
-            each for each in backlogged if each not in buffers or buffers[each].rows <= _HELD_BACK
-        }
+        return {each for each in backlogged if each not in buffers or buffers[each].starved}
 
     def release(self, backlogged: Set[Partition]) -> Merged | None:
         """The events that may go, in order. `backlogged` partitions have more to come."""
@@ -128,15 +146,14 @@ class Merger:
             return self.release(backlogged)
         horizon = math.inf
         for partition, buffer in self._buffers.items():
-            last = len(buffer.keys) - _HELD_BACK
             more = buffer.queued or partition in backlogged
-            if more and buffer.step is None and stops[partition] >= last:
-                stops[partition] = last
-                horizon = min(horizon, buffer.keys[last - 1])
+            if more and buffer.step is None and stops[partition] >= (free := buffer.free):
+                stops[partition] = free
+                horizon = min(horizon, buffer.keys[free])
         pieces, keys, arrivals = [], [], []
-        for partition, stop in stops.items():
+        for partition, rows in sorted(self._cut(stops, horizon).items()):
             buffer = self._buffers[partition]
-            if rows := buffer.whole(int(buffer.keys[:stop].searchsorted(horizon, "right"))):
+            if rows:
                 keys.append(buffer.keys[:rows])
                 arrivals.append(buffer.arrivals[:rows])
                 pieces.append(buffer.take(rows))
@@ -147,6 +164,17 @@ class Merger:
             elif buffer.queued and buffer.step is None:
                 buffer.extend()  # it may be ahead only until a step that is further back
         return _in_order(pieces, keys, arrivals)
+
+    def _cut(self, stops: dict[Partition, int], horizon: float) -> dict[Partition, int]:
+        """How many rows of each head go now: whole messages, before `stops` and up to `horizon`."""
+        buffers = self._buffers
+        due = rows = {each: buffers[each].up_to(horizon, stop) for each, stop in stops.items()}
+        while (whole := {each: buffers[each].within(n) for each, n in rows.items()}) != rows:
+            first_left = min(buffers[each].keys[n] for each, n in whole.items() if n < rows[each])
+            rows = {each: buffers[each].up_to(first_left, n) for each, n in whole.items()}
+        if any(rows.values()):
+            return rows
+        return {each: buffers[each].whole(n) for each, n in due.items()}
 
     def _before_next_step(self) -> tuple[dict[Partition, int], _Buffer | None]:
         """How many rows of each head reached the log before the earliest step, and its buffer."""
@@ -165,9 +193,7 @@ def _in_order(pieces: list[Piece], keys: list[Doubles], arrivals: list[Doubles])
     """Equal times go by arrival, and then by offset, which undoes a producer's round robin."""
     batch, arrived = pieces[0].batch, np.concatenate(arrivals)
     if len(pieces) > 1:
-        turns = np.concatenate(
-            [np.arange(len(piece.offsets)) + piece.offsets[0] for piece in pieces]
-        )
+        turns = np.concatenate([piece.offsets for piece in pieces])
         order = np.lexsort((turns, arrived, np.concatenate(keys)))
         batch = Batch.join([piece.batch for piece in pieces]).take(order)
     return Merged(batch, float(arrived.min()), float(arrived.max()))
