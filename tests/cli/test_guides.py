@@ -12,9 +12,9 @@ import pytest
 
 from deploy.local import Missing, Process, free_port, program
 from deploy.local.process import wait_until
+from freshrec.events.mapping import EventMapping
 from freshrec.settings.sources import Given
 from freshrec.settings.worker import WorkerSettings
-from freshrec.worker.consume.source_mapping import SourceMapping
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -128,4 +128,4 @@ def test_the_shop_guides_mapping_reads_its_order():
     expression = Given({}, {}, Path("a.toml")).read(WorkerSettings).sources["orders"]
     order = re.search(r'`(\{"number".*?)`', guide)[1].encode()
     event = {"user": "c1", "id": 1008, "type": "purchase", "item": "cups"}
-    assert SourceMapping(expression).events(order) == [event]
+    assert EventMapping(expression).of_json(order) == [event]

@@ -52,7 +52,7 @@ class Decoder:
     """
 
     def __init__(self, settings: EventSettings) -> None:
-        self._columns = Columns(settings)
+        self.settings, self._columns = settings, Columns(settings)
         self._shape: Shape | None = None  # of the last run, which the next one mostly shares
 
     def messages(

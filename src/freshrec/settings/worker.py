@@ -14,6 +14,15 @@ from freshrec.settings.kafka import TopicName
 from freshrec.settings.server import ApiKey, IpAddress, is_loopback
 
 
+def check_expression(expression: str, subject: str) -> None:
+    """Raise ValueError unless it is JMESPath, as the name of a mapping also is."""
+    try:
+        jmespath.compile(expression)
+    except JMESPathError as error:
+        cause = re.split(r",? for expression|\n", str(error))[0].rstrip(":")
+        raise ValueError(f"{subject} is not JMESPath: {cause}") from None
+
+
 class WorkerSettings(SettingsGroup):
     data: Path = Path("freshrec-data")
     """The folder for snapshots and the embedded log. The workers of a group may share it."""
@@ -35,7 +44,8 @@ class WorkerSettings(SettingsGroup):
     3% of the time."""
 
     sources: dict[TopicName, str] = Field(default_factory=dict)
-    """Read-only topics, each with the JMESPath expression that turns a message into events."""
+    """Read-only topics, each with the mapping that turns a message into events: `segment`, `ga4`
+    or a JMESPath expression."""
 
     start_time: datetime | None = None
     """Where a first start begins in the source topics or, without any, in our own: ISO 8601 (UTC
@@ -55,11 +65,7 @@ class WorkerSettings(SettingsGroup):
     @classmethod
     def _valid_expressions(cls, sources: dict[str, str]) -> dict[str, str]:
         for topic, expression in sources.items():
-            try:
-                jmespath.compile(expression)
-            except JMESPathError as error:
-                cause = re.split(r",? for expression|\n", str(error))[0].rstrip(":")
-                raise ValueError(f"the expression of {topic} is not JMESPath: {cause}") from None
+            check_expression(expression, f"the expression of {topic}")
         return sources
 
     @field_validator("start_time")

@@ -1,49 +1,9 @@
-import orjson
 import pytest
 from pydantic import ValidationError
 
-from freshrec.events.batch import Rejected
 from freshrec.settings.worker import WorkerSettings
-from freshrec.worker.consume.source_mapping import SourceMapping
 
 ORDERS = "{user: customer.id, type: 'purchase', id: number, item: lines[].sku}"
-ORDER = {"number": 7, "customer": {"id": 42}, "lines": [{"sku": "a", "stars": 4}, {"sku": "b"}]}
-BOUGHT = {"user": 42, "type": "purchase", "id": 7}
-
-
-@pytest.mark.parametrize(
-    ("expression", "events"),
-    [
-        (ORDERS, [BOUGHT | {"item": "a"}, BOUGHT | {"item": "b"}]),
-        (
-            "{user: customer.id, item: lines[?stars].{item: sku, rating: stars}}",
-            [{"user": 42, "item": "a", "rating": 4}],
-        ),
-        ("lines[].{op: 'item', item: sku}", [{"op": "item", "item": name} for name in "ab"]),
-        (f"[@][?cancelled].{ORDERS}", []),
-        ("nothing", []),
-    ],
-)
-def test_one_message_maps_to_any_number_of_events(expression, events):
-    assert SourceMapping(expression).events(orjson.dumps(ORDER)) == events
-
-
-@pytest.mark.parametrize(
-    ("expression", "message", "reason"),
-    [
-        ("@", b"{", "bad_json"),
-        ("@", None, "empty"),
-        ("abs(name)", b'{"name": "ann"}', "bad_mapping"),
-        ("no_such_function(@)", b"{}", "bad_mapping"),
-        ("[?a > b]", b'[{"a": "ann", "b": 1}]', "bad_mapping"),
-        ("@", orjson.dumps([{}] * 10_001), "too_large"),
-    ],
-    ids=lambda value: str(value)[:20],
-)
-def test_a_message_that_cannot_be_mapped_is_rejected(expression, message, reason):
-    (rejected,) = SourceMapping(expression).events(message)
-    assert isinstance(rejected, Rejected) and rejected.reason == reason
-    assert "ann" not in rejected.detail
 
 
 def test_an_expression_is_checked_with_the_settings():
@@ -84,3 +44,14 @@ def test_json_from_a_schema_registry_producer_is_read(site):
     site.settle()
     assert set(site.store.user_ids()) == {"theirs", "ours", "plain"}
     assert worker.health.rejections == {"bad_json": 2, "empty": 1}
+
+
+def test_a_named_mapping_reads_a_trackers_topic(site):
+    track = {"type": "track", "anonymousId": "guest", "properties": {"product_id": "p1"}}
+    for name in "Product Viewed", "Product Compared", "Cart Viewed":
+        site.broker.put(track | {"event": name}, 0, "web")
+    site.broker.put({"type": "page", "anonymousId": "other"}, 0, "web")
+    worker = site.start(sources={"web": "segment"})
+    site.settle()
+    assert set(site.store.user_ids()) == {"guest"}
+    assert (worker.health.events, worker.health.rejections) == (1, {})

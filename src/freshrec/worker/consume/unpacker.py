@@ -10,10 +10,10 @@ from freshrec.arrays import Longs
 from freshrec.events import arrays
 from freshrec.events.batch import Batch, Rejected
 from freshrec.events.decoder import Decoder
+from freshrec.events.mapping import EventMapping
 from freshrec.log import Chunk
 from freshrec.store import Rejection
 from freshrec.store.formats import MAX_REJECTED_BYTES, MAX_REJECTIONS
-from freshrec.worker.consume.source_mapping import SourceMapping
 from freshrec.worker.consume.time_merge import Piece
 
 _FRAME_BYTES = 5
@@ -28,7 +28,9 @@ class _Rows(NamedTuple):
 class Unpacker:
     def __init__(self, decoder: Decoder, sources: Mapping[str, Any]) -> None:
         self._decoder = decoder
-        self._mappings = {topic: SourceMapping(text) for topic, text in sources.items()}
+        self._mappings = {
+            topic: EventMapping(text, decoder.settings) for topic, text in sources.items()
+        }
 
     def unpack(self, chunk: Chunk) -> tuple[Piece, list[Rejection]]:
         """The chunk's events, and as many of its last rejections as can be kept."""
@@ -57,8 +59,8 @@ class Unpacker:
             rejections.append(Rejection(chunk.arrivals[owner], reason, detail, *place, start))
         return piece, rejections
 
-    def _mapped(self, mapping: SourceMapping, values: list[bytes | None], arrivals: Any) -> _Rows:
-        found = list(map(mapping.events, values))
+    def _mapped(self, mapping: EventMapping, values: list[bytes | None], arrivals: Any) -> _Rows:
+        found = list(map(mapping.of_json, values))
         owners = _owners(found)
         batch = self._decoder.documents(chain.from_iterable(found), arrivals[owners].tolist())
         return _Rows(batch, owners, [values[owner] for owner in owners.tolist()])
