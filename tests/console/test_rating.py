@@ -84,7 +84,7 @@ def test_undo_spares_what_others_sent_before_after_or_meanwhile(page, site):
     expect(page.get_by_role("button", name="Undo")).to_be_visible()
     rated_elsewhere(later)
     press(page, "Undo")
-    shows(page, "notice", "Not undone: a later event stands")
+    shows(page, "notice", "Not undone: the user has another event.* rated 4")
 
     meanwhile = like_the_first()
     expect(page.get_by_role("button", name="Undo")).to_be_visible()
@@ -92,8 +92,19 @@ def test_undo_spares_what_others_sent_before_after_or_meanwhile(page, site):
         with page.expect_request("**/v1/events"):
             press(page, "Undo")
         rated_elsewhere(meanwhile)
-    shows(page, "notice", "Not undone: a later event stands")
+    shows(page, "notice", "Not undone: the user has another event.* rated 4")
     assert [history(site, "u12")[item] for item in (earlier, later, meanwhile)] == [4, 4, 4]
+
+
+def test_undo_spares_a_view_that_left_the_rating_as_it_was(page, site):
+    visit(page, site, user="u17")
+    item = items_in(page, "list")[0]
+    rate(page, item, "5")
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+    send(site, {"user": "u17", "item": item})
+    press(page, "Undo")
+    shows(page, "notice", "Not undone: the user has another event")
+    assert history(site, "u17")[item] == 5
 
 
 def test_controls_name_their_user_and_wait_while_another_is_typed_or_loading(page, site):

@@ -130,6 +130,28 @@ def test_an_unrated_item_can_be_listed_again():
     assert answer(engine, "u").items == ["a"]
 
 
+@pytest.mark.parametrize("own", [{"rating": 4}, {"type": "like"}, {"type": "dislike"}])
+@pytest.mark.parametrize("other", [{}, {"type": "purchase"}, {"type": "skip"}, {"rating": 2}])
+@pytest.mark.parametrize("second", [5, 10, 15])
+def test_an_unrate_of_a_single_event_spares_any_other(own, other, second):
+    def undone(*between):
+        engine = restored(trained([event("u", "a", 10, **own), *between]))
+        feed(engine, op("unrate", 10, user="u", item="a", if_single=True))
+        return not values(engine, "u")
+
+    extra = event("u", "a", second, **other)
+    assert undone()
+    assert undone(event("u", "a", second, type="impression"))
+    assert not undone(extra)
+    assert not undone(extra, op("merge", 20, user="u", into="account"))
+
+
+def test_an_item_that_was_unrated_starts_again_as_single():
+    engine = trained([event("u", "a"), event("u", "a", 1), op("unrate", 2, user="u", item="a")])
+    feed(engine, event("u", "a", 3), op("unrate", 3, user="u", item="a", if_single=True))
+    assert not values(engine, "u")
+
+
 def test_events_that_share_an_id_count_once():
     engine = trained([event("u", item, day * DAY, id=1) for day in range(3) for item in "bc"])
     assert scores(engine, None, "popular") == {"b": 1, "c": 1}

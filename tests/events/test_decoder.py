@@ -275,6 +275,7 @@ OPERATIONS = [
     ({"op": "item", "item": 9, "expires_at": "2100-01-01"}, ItemUpdate(expires_at=4102444800)),
     ({"op": "item", "item": 9, "embedding": [1, -0.5]}, ItemUpdate(embedding=(1.0, -0.5))),
     (plain(op="unrate"), Unrate()),
+    (plain(op="unrate", if_single=True), Unrate(if_single=True)),
     ({"op": "merge", "user": "v", "into": 1}, Merge("1")),
     ({"op": "forget", "user": "u"}, Forget()),
     ({"op": "retrain"}, Retrain()),

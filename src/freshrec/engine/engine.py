@@ -174,8 +174,8 @@ class Engine:
                 return
             case ItemUpdate():
                 operations.update_item(state, item_id, op, time, changes)
-            case Unrate():
-                operations.unrate(state, user_id, item_id, time, changes)
+            case Unrate(if_single):
+                operations.unrate(state, user_id, item_id, time, if_single, changes)
             case Merge(into):
                 operations.merge(state, user_id, into, time, changes)
             case Forget():

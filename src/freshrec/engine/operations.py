@@ -16,11 +16,13 @@ def update_item(
     item_updates.apply(state, _item_row(state, item_id, changes), update, time, changes)
 
 
-def unrate(state: State, user_id: str, item_id: str, time: float, changes: Changes) -> None:
+def unrate(
+    state: State, user_id: str, item_id: str, time: float, if_single: bool, changes: Changes
+) -> None:
     """Unknown ids get rows too, as the rating may still be on its way on another partition."""
     if time > state.users.cutoff(user_id):
         user, item = _user_row(state, user_id), _item_row(state, item_id, changes)
-        removal.unrate(state.model, user, item, time)
+        removal.unrate(state.model, user, item, time, if_single)
         state.scratch.item_faded[item] = 0
         changes.touch([user], [item])
 

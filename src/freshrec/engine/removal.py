@@ -9,14 +9,16 @@ from freshrec.engine.ratings import online
 from freshrec.engine.signals import popularity
 from freshrec.engine.state import history as histories
 from freshrec.engine.state import liking, recent_items
-from freshrec.engine.state.history import COUNTED, PRESENT, RATED, STAYS
+from freshrec.engine.state.history import COUNTED, PRESENT, RATED, SEVERAL, STAYS
 
 
 @of_fixed_types
 @kernel
-def unrate(model: Model, user: int, item: int, time: float) -> None:
+def unrate(model: Model, user: int, item: int, time: float, if_single: bool) -> None:
     """Remove a pair, unless it has a newer event. Needs room for one entry."""
     place = histories.place_for(model.history, user, item)
+    if if_single and model.history.entry_marks[place] & SEVERAL:
+        return
     if time >= model.history.entries[place]["time"]:
         counts.take_back(model, user, place)
         histories.clear(model.history, place, time)
@@ -58,6 +60,7 @@ def move(model: Model, visitor: int, account: int) -> None:
             counts.take_back(model, visitor, source)
             histories.note_type(history, place, history.entry_marks[source] & STAYS != 0)
             stands = histories.record(history, place, rating, weight, time)
+            history.entry_marks[place] |= history.entry_marks[source] & SEVERAL
             entry = history.entries[place]
             if not counts.is_favoured(model, place):
                 counts.take_back(model, account, place)

@@ -19,6 +19,8 @@ TypeCodes = NDArray[np.int32]
 class Unrate:
     """The user no longer has the item."""
 
+    if_single: bool = False  # only where the pair has had one event
+
 
 @dataclass(frozen=True)
 class Merge:

@@ -27,7 +27,7 @@ def from_json(given: Mapping[str, Any]) -> tuple[str, str, Op, int]:
         case "item":
             op = _item_update(given)
         case "unrate":
-            op = Unrate()
+            op = Unrate(fields.flag(given.get("if_single") or False, "if_single"))
         case "merge":
             op = Merge(ids["into"])
         case "forget":
@@ -62,6 +62,8 @@ def as_json(op: Op) -> dict[str, Any]:
             return {"op": "item"} | {k: v for k, v in op._asdict().items() if v is not None}
         case Rebuild():
             return {"op": "rebuild", **op._asdict()}
+        case Unrate(if_single=True):
+            return {"op": "unrate", "if_single": True}
         case Merge(into):
             return {"op": "merge", "into": into}
     return {"op": type(op).__name__.lower()}
@@ -87,5 +89,5 @@ def _live_key(op: Op, event_id: object, user: str, item: str, ts: object) -> int
         later = list(op._asdict().items())[_ALWAYS_IN_KEY:]
         details = [*op[:_ALWAYS_IN_KEY], *(pair for pair in later if pair[1] is not None)]
     else:
-        details = list(vars(op).values())
+        details = [value for value in vars(op).values() if value is not False]
     return fields.event_key(event_id, user, repr((item, ts, *details)))

@@ -144,6 +144,7 @@ FIELDS: dict[str, Field | ItemField] = {
     **INTERACTION_FIELDS,
     "op": Field("text", "Makes the event an operation, not an interaction."),
     "into": Field("id", "The account that a visitor is merged into."),
+    "if_single": Field("flag", "Makes an `unrate` spare an item with more than one event."),
     **ITEM_FIELDS,
     "file_time": Field("time", "Set by `freshrec import` on the rows of a catalogue file."),
 }
@@ -186,4 +187,5 @@ def fields_read(op: str | None) -> set[str]:
     """The fields that mean something in an event with this `op`, or with none."""
     if op is None:
         return {"op", *INTERACTION_FIELDS}
-    return {"op", "ts", "id", *OPERATIONS[op], *(ItemUpdate._fields if op == "item" else ())}
+    optional = {"item": ItemUpdate._fields, "unrate": ("if_single",)}
+    return {"op", "ts", "id", *OPERATIONS[op], *optional.get(op, ())}

@@ -25,9 +25,10 @@ TAKEN = 8  # set in every entry
 MOST_REPEATS = 7  # events after the first that are not negative. An `unrate` leaves their count.
 _REPEAT, _REPEATS = 16, 16 * MOST_REPEATS
 
-# Marks, which few entries have.
+# Marks, which most entries lack.
 VETOED = 1  # a negative event has followed the rating
 STAYS = 2  # no event was of a type in `exclude_seen`
+SEVERAL = 4  # more than one event has come since the pair was last absent
 
 ENTRY = np.dtype(
     [
@@ -251,7 +252,7 @@ def place_for(history: History, user: int, item: int) -> int:
 def note_type(history: History, place: int, stays: bool) -> None:
     """Before `record`: whether the event's type leaves the item in its user's lists."""
     if not stays:
-        history.entry_marks[place] &= VETOED
+        history.entry_marks[place] &= VETOED | SEVERAL
     elif not has(history.entries[place], PRESENT):
         history.entry_marks[place] |= STAYS
 
@@ -266,6 +267,8 @@ def record(history: History, place: int, rating: float, weight: float, time: flo
     """
     entry, rated = history.entries[place], not np.isnan(rating)
     newer, held = time >= entry["time"], entry["value"]
+    if has(entry, PRESENT):
+        history.entry_marks[place] |= SEVERAL
     if not newer and (not has(entry, PRESENT) or (rated and has(entry, RATED))):
         return False
     if weight > 0 and entry["time"] > -np.inf and not has(entry, _REPEATS):
@@ -277,7 +280,7 @@ def record(history: History, place: int, rating: float, weight: float, time: flo
         if weight < 0 if newer else not has(entry, RATED) and held < 0:
             history.entry_marks[place] |= VETOED
         elif newer and (rated or weight > 1) and history.entry_marks[place] & VETOED:
-            history.entry_marks[place] &= STAYS
+            history.entry_marks[place] &= STAYS | SEVERAL
         if not rated:
             return True
         entry["code"] |= RATED

@@ -160,4 +160,5 @@ def _mark_staying(state: State) -> None:
     light = entries["value"] < weights[weights > 0].min(initial=np.inf)
     stays = np.where(entries["code"] & history.RATED, state.stays[-1], light)
     stays &= entries["code"] & history.PRESENT != 0
-    marks[: len(stays)] = marks[: len(stays)] & history.VETOED | stays * history.STAYS
+    others = marks[: len(stays)] & (history.VETOED | history.SEVERAL)
+    marks[: len(stays)] = others | stays * history.STAYS

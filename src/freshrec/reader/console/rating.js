@@ -86,7 +86,6 @@ function send(user, { item, title }, event) {
   const names = () => [strong(title ?? item), event.type ? "" : ` ${event.rating}`];
   const verb = event.type ? `${format.label(event.type)}d` : "Rated";
   enqueue(user, item, [`${verb} `, names(), " as ", strong(user), "."], async (say, line) => {
-    const { serving } = deployment;
     const earlier = await heldNow(user, item);
     const { position } = await api.post("events", { user, item, ...event });
     say("other", " Waiting for a worker…");
@@ -103,33 +102,22 @@ function send(user, { item, title }, event) {
     const ours = event.type
       ? format.sameNumber(entry?.weight, deployment.status.event_weights[event.type])
       : format.sameNumber(entry?.rating, event.rating);
-    const undo = () => takeBack(user, { ...entry, title, serving }, line);
+    const undo = () => takeBack(user, { ...entry, title }, line);
     say("good", outcome, " ", earlier.current && ours && linkButton("Undo", undo));
   });
 }
 
-function takeBack(user, added, line) {
-  const { item, title, ts } = added;
+/** Workers decide, in the log's order: any other event on the item, before or since, keeps it. */
+function takeBack(user, { item, title, ts }, line) {
   const task = async (say) => {
-    const kept = ({ entry }) =>
-      say("warn", ` Not undone: a later event stands (${whatWasDone(entry)}).`);
-    const now = await heldNow(user, item);
-    if (!now.current) {
-      const retry = linkButton("Try again", () => takeBack(user, added, line));
-      return say("warn", " Not undone: the history cannot be checked now. ", retry);
-    }
-    // A store that had just been emptied would have shown no earlier entry either.
-    if (deployment.serving !== added.serving)
-      return say("warn", " Not undone: workers have filled the store again since.");
-    if (!now.entry) return say("good", " It had already left the history.");
-    if (["ts", "rating", "weight"].some((name) => now.entry[name] !== added[name]))
-      return kept(now);
-    // With our own event's time, it spares whatever arrives meanwhile.
-    const { position } = await api.post("events", { op: "unrate", user, item, ts });
+    const undo = { op: "unrate", user, item, ts, if_single: true };
+    const { position } = await api.post("events", undo);
     const left = await heldAfter(user, item, position, WAITS);
     if (!left.current) return say("warn", NOT_SHOWN);
     const outcome = await redraw(user, position);
-    return left.entry ? kept(left) : say("good", " Taken back.", outcome);
+    if (!left.entry) return say("good", " Taken back.", outcome);
+    const stands = `The history still says ${whatWasDone(left.entry)}.`;
+    say("warn", " Not undone: the user has another event on this item. ", stands);
   };
   enqueue(user, item, ["Undo for ", strong(title ?? item), " as ", strong(user), "."], task, line);
 }
