@@ -14,6 +14,10 @@ class Changes:
     pages: set[int] = field(default_factory=set)  # of the catalogue
     removed: list[str] = field(default_factory=list)  # forgotten ids, aliases included
     merged: list[str] = field(default_factory=list)  # ids that have just become aliases
+    expired: list[str] = field(default_factory=list)  # ids past `user_ttl`, aliases included
+    expired_items: list[str] = field(default_factory=list)  # and past `item_ttl`
+    freed: list[int] = field(default_factory=list)  # user rows given up, which other ids may get
+    renumbered: bool = False  # any item may have another row; `items` and `pages` are then void
     forgotten: int = 0  # `forget` events applied
     eligibility: bool = False  # stored lists may hold an item that is now hidden or expired
     attributes: bool = False  # some have changed, which no stored list depends on

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from freshrec.arrays import Floats, Longs, Rows
+from freshrec.arrays import Doubles, Floats, Hashes, Longs, Rows
 from freshrec.engine import admission, item_updates, learn, operations
 from freshrec.engine.blend import weights
 from freshrec.engine.changes import Changes
@@ -80,6 +80,18 @@ class Engine:
 
     def history_lengths(self, rows: Rows) -> Rows:
         return np.asarray(self.learned.model.history.user_heads["length"][rows])
+
+    def last_times(self, rows: Rows) -> Doubles:
+        """The time of each user's newest event."""
+        return np.asarray(self.learned.model.recent_items.user_last[rows])
+
+    def item_last_times(self, rows: Rows) -> Doubles:
+        """About the same for items, and 0 for one without events."""
+        return self.learned.model.signals.popularity.item_sums[rows, -1]
+
+    def user_hashes(self, rows: Rows) -> Hashes:
+        """The XXH3 of each user's id, and 0 for a row that was given up."""
+        return self.learned.model.user_seeds[rows]
 
     def vectors(self) -> dict[str, tuple[list[str], Floats]]:
         """By name, some ids and a matrix with a row for each."""

@@ -79,6 +79,7 @@ def _give_up(state: State, row: int, heir: int, changes: Changes) -> None:
     state.blank_user(row)
     state.scratch.item_faded[items] = 0
     state.users.drop(row)
+    changes.freed.append(row)
     if state.retraining:
         state.retraining.ratings.forget(row, heir)
     changes.touch([], items)
