@@ -1,5 +1,7 @@
 """Which users a worker keeps for good, when they are split among several."""
 
+import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self
 
@@ -37,6 +39,28 @@ class Shard:
     def contains(self, other: Self) -> bool:
         """Whether every user of `other` is one of this shard's."""
         return other.count % self.count == 0 and other.index % self.count == self.index
+
+    def overlaps(self, other: Self) -> bool:
+        return (self.index - other.index) % math.gcd(self.count, other.count) == 0
+
+    def parts(self, others: Collection[Self]) -> list[Self]:
+        """This shard, cut so finely that each of `others` has all of a part or none of it."""
+        count = math.lcm(self.count, *(each.count for each in others))
+        return [type(self)(count, index) for index in range(self.index, count, self.count)]
+
+    def without(self, others: Collection[Self]) -> list[Self]:
+        """The parts of this shard that are in none of `others`."""
+        near = {each for each in others if each.overlaps(self)}
+        counts = {each.count for each in near}
+        return [
+            part
+            for part in self.parts(near)
+            if not any(type(self)(count, part.index % count) in near for count in counts)
+        ]
+
+    def named(self, name: str) -> str:
+        """The consumer group of this shard of the deployment `name`."""
+        return name if self.count == 1 else f"{name}-shard-{self.index}-of-{self.count}"
 
 
 WHOLE = Shard()

@@ -198,4 +198,4 @@ async def catch_up(
 
 
 def _cover_all(manifests: Iterable[Manifest]) -> bool:
-    return whole((each.progress.partitions, each.progress.owned) for each in manifests)
+    return whole(each.progress for each in manifests)

@@ -2,10 +2,14 @@
 
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 import orjson
+from xxhash import xxh3_64_intdigest
+
+from freshrec.shard import WHOLE, Shard
 
 LIVE_SECONDS = 10.0
 """A worker that has been silent for longer counts as gone."""
@@ -18,6 +22,7 @@ HEADER = struct.Struct("<II")
 
 _POINTER = HEADER.pack(0, 0)  # no lineage is 0
 _SHORT_ID = 3
+_MERGE_MARKS = 1024
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
@@ -44,6 +49,12 @@ class Progress(NamedTuple):
     basis: str = ""
     """A digest of the store's epoch, the log and the rebuilds. Positions hold only within one."""
 
+    shard: Shard = WHOLE
+    """The partitions are of this shard's ids."""
+
+    merging: Sequence[int] = ()
+    """The `merge_mark` of each id whose record still lacks a history from another shard."""
+
 
 class Manifest(NamedTuple):
     """What one lineage has in the store. All versions come from one rising count."""
@@ -62,7 +73,13 @@ class Manifest(NamedTuple):
     @classmethod
     def unpack(cls, data: bytes) -> Self:
         fields = orjson.loads(data)
-        return cls(**fields | {"progress": Progress(**fields["progress"])})
+        progress = fields["progress"] | {"shard": Shard(**fields["progress"].get("shard", {}))}
+        return cls(**fields | {"progress": Progress(**progress)})
+
+
+def merge_mark(user_id: str) -> int:
+    """Many ids have the same, so that a manifest names nobody and stays short."""
+    return xxh3_64_intdigest(user_id.encode()) % _MERGE_MARKS
 
 
 def pointer_to(user_id: str) -> bytes:
@@ -75,11 +92,13 @@ def pointed_at(profile: bytes | None) -> str | None:
     return profile[HEADER.size :].decode() if profile and profile.startswith(_POINTER) else None
 
 
-def whole(shares: Iterable[tuple[int, Iterable[int]]]) -> bool:
-    """Whether some workers' partitions, each set with its count of all, leave none out."""
-    shares = list(shares)
-    count = max((total for total, _ in shares), default=1)
-    return len({number for total, part in shares if total == count for number in part}) == count
+def whole(progresses: Iterable[Progress], shard: Shard = WHOLE) -> bool:
+    """Whether the partitions that some workers own leave out no id of `shard`."""
+    owned: defaultdict[tuple[Shard, int], set[int]] = defaultdict(set)
+    for each in progresses:
+        owned[each.shard, each.partitions].update(each.owned)
+    latest = dict(sorted(owned.keys()))  # a topic only gains partitions
+    return not shard.without([at for at, count in latest.items() if len(owned[at, count]) == count])
 
 
 class Heartbeat(NamedTuple):

@@ -105,7 +105,10 @@ class Lineage:
         if last := self._stored:
             handed_over = set(last.progress.owned) - set(progress.owned)
             handovers = self._store.keys.handovers
-            commands += [("HSET", handovers, b"%d" % each, last.pack()) for each in handed_over]
+            commands += [
+                ("HSET", handovers, progress.shard.named(str(each)).encode(), last.pack())
+                for each in handed_over
+            ]
         # The others collect a lineage that is silent for long, and it may wake after all.
         published = guard.epoch == self._epoch
         still_there = Expected(self._key, keys.ID, self._field) if published else None
@@ -136,24 +139,27 @@ class Lineage:
     def collect(self, guard: Guard, wall_time: float) -> None:
         """Drop the item data that no record needs. Call it now and then; it is cheap.
 
-        Once the live workers' `Progress.swept` cover every partition, silent lineages go, and
-        with the next `publish` so do this one's earlier generations. The stamps of earlier formats
-        get an expiry, which tells readers that this format is complete.
+        Once the live workers' `Progress.swept` cover a shard, its silent lineages go, and with
+        the next `publish` so do this one's earlier generations. Once they cover all, the stamps of
+        earlier formats get an expiry, which tells readers that this format is complete.
         """
         store = self._store
         store.drop_old_heartbeats(wall_time)
         packed = store.keyspace.call("HVALS", store.keys.manifests)
         manifests = {data: Manifest.unpack(data) for data in packed}
         live = [m.progress for m in manifests.values() if wall_time - m.wall_time < LIVE_SECONDS]
-        if not self._stored or not whole((each.partitions, each.swept) for each in live):
+        swept = [each._replace(owned=each.swept) for each in live]
+        if not self._stored or not whole(swept, self._stored.progress.shard):
             return
-        store.expire(guard, [each.stamp for each in store.keys.earlier])
+        if whole(swept):
+            store.expire(guard, [each.stamp for each in store.keys.earlier])
         for part in list(self._parts):
             if int(part.partition(":")[2] or self._stored.generation) < self._stored.generation:
                 del self._parts[part]
                 self._first_pages.pop(part, None)
         for data, manifest in manifests.items():
-            if manifest.lineage != self.id and wall_time - manifest.wall_time > _ABANDONED_SECONDS:
+            silent = wall_time - manifest.wall_time > _ABANDONED_SECONDS
+            if manifest.lineage != self.id and silent and whole(swept, manifest.progress.shard):
                 key, field = store.keys.lineage(manifest.lineage), b"%d" % manifest.lineage
                 drop = [("UNLINK", key), ("HDEL", store.keys.manifests, field), self._new_stamp()]
                 with suppress(StoreLost):  # it woke, or another worker was quicker

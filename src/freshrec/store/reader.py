@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 
+from freshrec.shard import Shard
 from freshrec.store.formats import Heartbeat, Manifest
 from freshrec.store.replica import Reload, Replica
 from freshrec.store.store import Store
@@ -113,9 +114,9 @@ def _being_updated(manifests: list[Manifest]) -> list[Manifest]:
     """
     manifests = sorted(manifests, key=lambda manifest: -manifest.wall_time)
     current: list[Manifest] = []
-    taken: set[int] = set()
+    taken: set[tuple[Shard, int]] = set()
     for manifest in manifests:
-        owned = manifest.progress.owned
+        owned = [(manifest.progress.shard, each) for each in manifest.progress.owned]
         recent = manifests[0].wall_time - manifest.wall_time < _BEHIND_SECONDS
         if recent and owned and taken.isdisjoint(owned):
             current.append(manifest)

@@ -58,7 +58,7 @@ class Loop:
         self._consumer = Consumer(
             feed, Decoder(model), settings.sources, state.records.orders, clock
         )
-        self._ownership = Ownership(store, self._consumer, clock)
+        self._ownership = Ownership(store, self._consumer, clock, state.engine.learned.shard)
         period = min(model.refresh_period, settings.erasure_period)
         self.publisher = Publisher(state, store, period, clock, metrics)
         self._saver = Saver(state, folder, log, settings, clock, metrics)

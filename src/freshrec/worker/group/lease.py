@@ -12,8 +12,9 @@ from typing import Self
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from freshrec.arrays import Flags
+from freshrec.arrays import Flags, Hashes
 from freshrec.log import Membership, Position, covers
+from freshrec.shard import WHOLE, Shard
 from freshrec.store import Guard, Store
 from freshrec.worker.clock import Clock
 from freshrec.worker.consume.consumer import Consumer
@@ -28,6 +29,16 @@ class Term:
     owned: Mapping[int, float]  # `Share.since`
     count: int
     store_epoch: str
+    shard: Shard = WHOLE  # the partitions share out its ids alone
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one worker of all shards that writes the keys that have no id."""
+        return 0 in self.owned and self.shard.index == 0
+
+    @property
+    def owns_all(self) -> bool:
+        return len(self.owned) == self.count and self.shard == WHOLE
 
     def without(self, other: Self) -> Self:
         """The partitions that this worker has not held without a break since `other`."""
@@ -35,22 +46,28 @@ class Term:
         return replace(self, owned=dict(self.owned.items() - (other.owned.items() if same else ())))
 
     def owns(self, name: str) -> bool:
-        return xxh3_64_intdigest(name.encode()) % self.count in self.owned
+        return xxh3_64_intdigest(name.encode()) % self.count in self.owned and self.shard.owns(name)
 
     def owns_each(self, names: Sequence[str]) -> Flags:
-        if len(self.owned) in (0, self.count):
+        if self.owns_all or not self.owned:
             return np.full(len(names), bool(self.owned))
         hashes = np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64, len(names))
+        return self.owns_hashes(hashes)
+
+    def owns_hashes(self, hashes: Hashes) -> Flags:
+        """`owns` for the `xxh3_64_intdigest` of each id."""
         owned = np.zeros(self.count, np.bool_)
         owned[list(self.owned)] = True
-        return owned.take((hashes % np.uint64(self.count)).astype(np.intp))
+        partitions = (hashes % np.uint64(self.count)).astype(np.intp)
+        return owned.take(partitions) & self.shard.owns_hashes(hashes)
 
 
 NO_TERM = Term({}, 1, "")
 
 
 class Ownership:
-    def __init__(self, store: Store, consumer: Consumer, clock: Clock) -> None:
+    def __init__(self, store: Store, consumer: Consumer, clock: Clock, shard: Shard) -> None:
+        self._shard = shard
         self.term = NO_TERM  # the part of the share that the worker has caught up for
         self.leased = False
         self._began = 0.0
@@ -89,7 +106,7 @@ class Ownership:
             return None
         if not self._coming and (self.term is NO_TERM or self.term.owned != share.since):
             # In this order: the share, the store's epoch, and only then the ends.
-            term = Term(*wanted, self._store.epoch())
+            term = Term(*wanted, self._store.epoch(), self._shard)
             if (ends := self._consumer.fetch_ends()) is not None:
                 self._coming = term, ends
         if self._coming and covers(self._consumer.position, self._coming[1]):

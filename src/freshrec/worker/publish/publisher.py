@@ -6,6 +6,7 @@ deletions, the queue of users who have just acted, the sweep, and what all lists
 
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from itertools import count
 
 import orjson
@@ -47,6 +48,7 @@ class Publisher:
         """Every list is refreshed within `period`."""
         self.lineage = Lineage(store)
         self.full = ""  # why the store takes only removals, if it does
+        self.merging: Callable[[Position], tuple[int, ...]] = lambda _: ()  # `Progress.merging`
         engine = self._engine = state.engine
         self._state, self._store, self._clock, self._metrics = state, store, clock, metrics
         self._publication = publication = Publication(engine)
@@ -177,7 +179,7 @@ class Publisher:
             except StoreFull as error:
                 self._metrics.count("store_failures", "outage")
                 self.full, self._full_at = str(error), began
-        self._shared.write_scores(guard, seconds, quiet=quiet, leads=0 in self._term.owned)
+        self._shared.write_scores(guard, seconds, quiet=quiet, leads=self._term.leads)
         self._announce(guard)
         if behind:
             self._budget.spend(_BEHIND_COST * (self._clock.now() - began))
@@ -188,7 +190,7 @@ class Publisher:
         """What must not wait for room in the store."""
         self._removals.delete(guard)
         dead_letters = self._state.records.dead_letters
-        if 0 in self._term.owned and self._dead_letters_version != dead_letters.version:
+        if self._term.leads and self._dead_letters_version != dead_letters.version:
             self._store.replace_rejections(guard, list(dead_letters.packed))
             self._dead_letters_version = dead_letters.version
         if self._shared.something_expired():
@@ -254,14 +256,17 @@ class Publisher:
         swept = self.refreshed and self._removals.done
         swept &= all(each.generation == generation for each in self._sweeps)
         matrices = self._shared.matrices.before
+        position = self._position(items=False)
         progress = Progress(
-            position=encode_position(self._position(items=False)),
+            position=encode_position(position),
             partitions=self._term.count,
             owned=owned,
             swept=owned if swept else (),
             factors_position=matrices and encode_position(matrices.position),
             items_position=encode_position(self._position()),
             basis=self._basis,
+            shard=self._term.shard,
+            merging=self.merging(position),
         )
         self._shared.publish(guard, progress)
 
@@ -286,7 +291,8 @@ class Publisher:
         earlier = [
             each
             for each in (self._store.progresses() if gained.owned else ())
-            if (each.basis, each.partitions) == (self._basis, gained.count)
+            if (each.basis, each.partitions, each.shard)
+            == (self._basis, gained.count, gained.shard)
         ]
 
         def reached(positions: list[str]) -> Place | None:
@@ -330,7 +336,7 @@ class Publisher:
             writer.resend_histories()
         if gained.owned and self._erasures:
             self._outdate(removal=True)
-        if 0 in gained.owned:
+        if gained.leads:
             self._shared.outdate_rankings()
             self._dead_letters_version = -1
 

@@ -34,7 +34,7 @@ class Writer:
         """Whether each user has an id with public lists that is the term's."""
         users = self._engine.users
         flags = term.owns_each(users.ids)
-        for row in users.aliases if 0 < len(term.owned) < term.count else ():
+        for row in users.aliases if term.owned and not term.owns_all else ():
             flags[row] = any(map(term.owns, self._publication.public_ids(row)))
         return flags
 
@@ -67,7 +67,7 @@ class Writer:
         self._stored[rows[~stored]] = _UNKNOWN
         wanted = (None if same else own for own, same in zip(histories, stored, strict=True))
         # Each id of an account is written by the owner of that id, so no key has two writers.
-        if len(term.owned) < term.count:
+        if not term.owns_all:
             ids = tuple([name if term.owns(name) else "" for name in names] for names in ids)
         return zip(ids, recs, similar, profiles, wanted, strict=True)
 
