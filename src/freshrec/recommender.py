@@ -1,22 +1,19 @@
 """The Python API: the worker's engine and the reader's ranking, in one object."""
 
 import json
-import math
 import os
 import secrets
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
-from decimal import Decimal
 from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import orjson
 
-from freshrec import snapshot
+from freshrec import arguments, snapshot
+from freshrec.arguments import id_column, number_column, one_id, several
 from freshrec.batch import files
 from freshrec.batch.formats import Chunk
 from freshrec.batch.formats import Columns as FileColumns
@@ -27,12 +24,12 @@ from freshrec.engine.state import history_reader
 from freshrec.events import fields
 from freshrec.events.batch import Rejected
 from freshrec.events.columns import Columns, text_ids
-from freshrec.events.decoder import Decoder, parse
+from freshrec.events.decoder import Decoder
 from freshrec.events.schema import ITEM_FIELDS
 from freshrec.ranking import items, lists, parameters, search
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.parameters import Parameters
-from freshrec.ranking.query import METHODS, RELATIONS, Answer, Method, Query, Relation, with_rules
+from freshrec.ranking.query import RELATIONS, Answer, Method, Query, Relation, with_rules
 from freshrec.ranking.rules import BLENDS
 from freshrec.ranking.shelves import ASKABLE, EXTERNAL, Shelf, Shelves, as_parameters
 from freshrec.settings.model import ModelSettings
@@ -75,17 +72,26 @@ class Recommender:
         types: Any = None,
         ids: Any = None,
     ) -> None:
-        """Learn events in the order given. Each argument is a sequence, an array or one value.
+        """Learn events in the order given. Each argument is one value or a column of them.
 
-        A rating of None or NaN is an event without one. Without a timestamp it happens now.
+        A column is a sequence, or one of NumPy, pandas, polars or Arrow. A null or NaN rating is
+        an event without one. Without a timestamp it happens now.
         """
-        batch = self._columns.batch(users, items, ratings, timestamps, types, ids, self._clock())
+        batch = self._columns.batch(
+            id_column(users, "user"),
+            id_column(items, "item"),
+            number_column(ratings),
+            number_column(timestamps),
+            id_column(types, "type"),
+            id_column(ids, "id"),
+            self._clock(),
+        )
         with self._lock:
             self._engine.learn(batch)
 
     def send(self, *events: Mapping[str, Any]) -> None:
         """Learn events written as they would be for Kafka, operations included."""
-        batch = self._decoder.documents(map(_as_sent, events), repeat(self._clock()))
+        batch = self._decoder.documents(map(arguments.as_sent, events), repeat(self._clock()))
         for row, op in batch.ops.items():
             if isinstance(op, Rejected):
                 raise fields.InvalidEventError(op.reason, f"event {row}: {op.detail}")
@@ -107,7 +113,7 @@ class Recommender:
 
     def items(self, ids: Iterable[Id]) -> list[dict[str, Any]]:
         """The catalogue's entry of each id that it knows."""
-        item_ids = text_ids(list(_several(ids)), "item")
+        item_ids = text_ids(several(ids, "item"), "item")
         with self._lock:
             view = self._queries.view()
             return items.entries(view, items.known_rows(view, item_ids), self._clock())
@@ -116,7 +122,9 @@ class Recommender:
         """The entries whose titles have these words, best first."""
         with self._lock:
             view, now = self._queries.view(), self._clock()
-            return items.entries(view, search.find(view, text, _query(k, "blend").k, now), now)
+            return items.entries(
+                view, search.find(view, text, arguments.query(k, "blend").k, now), now
+            )
 
     def unrate(self, user: Id, item: Id) -> None:
         self.send({"op": "unrate", "user": user, "item": item})
@@ -137,7 +145,7 @@ class Recommender:
     def recommend_many(
         self, users: Iterable[Id | None], k: int = 10, method: Method = "blend", **filters: Any
     ) -> list[Listed]:
-        return self._lists(list(_several(users)), _query(k, method, **filters))
+        return self._lists(several(users, "user"), arguments.query(k, method, **filters))
 
     def _lists(self, users: Sequence[Id | None], query: Query) -> list[Listed]:
         k, method, wall_time = query.k, query.method, self._clock()
@@ -160,7 +168,7 @@ class Recommender:
         `max_per_tag`, `cursor`, and the rules `filter`, `args`, `boost`, `pin`, `half_life` and
         `fields`, which fills `details`.
         """
-        query = _query(k, method, **filters)
+        query = arguments.query(k, method, **filters)
         with self._lock:
             return self._answer(user, query, self._clock())
 
@@ -178,7 +186,7 @@ class Recommender:
         """More like this item, or with `method` what goes with it. A `user`'s own are left out."""
         if method not in RELATIONS:
             raise ValueError(f"method must be one of {', '.join(RELATIONS)}")
-        query, item_id = _query(k, "item_cf", **filters), _one_id(item, "item")
+        query, item_id = arguments.query(k, "item_cf", **filters), one_id(item, "item")
         return _listed(self._similar(user, item_id, method, query))
 
     def _similar(self, user: Id | None, item_id: str, method: Relation, query: Query) -> Answer:
@@ -190,7 +198,7 @@ class Recommender:
 
     def shelf(self, name: str, user: Id | None = None, **asked: Any) -> tuple[str | None, Answer]:
         """The user's variant of a shelf, and its list. `asked` is as in the shelf's table."""
-        user_id = "" if user is None else _one_id(user, "user")
+        user_id = "" if user is None else one_id(user, "user")
         variant = self._shelves.named(name).variant_for(user_id)
         if (given := variant.request(as_parameters(asked, ASKABLE))) is None:
             return variant.name, Answer([], [], EXTERNAL)
@@ -257,7 +265,7 @@ class Recommender:
 
     def similar_users(self, user: Id, k: int = 10) -> Listed:
         """The user's neighbours with `W`."""
-        k = _query(k, "user_cf").k
+        k = arguments.query(k, "user_cf").k
         with self._lock:
             if (row := self._row(user)) < 0:
                 return []
@@ -270,7 +278,7 @@ class Recommender:
         `rules` are `filter`, `args`, `boost` and `pin`.
         """
         query = with_rules(Query(), **rules)
-        item_ids = text_ids(list(_several(items)), "item")
+        item_ids = text_ids(several(items, "item"), "item")
         with self._lock:
             profile = self._queries.profile(self._row(user))
             evidence = self._queries.evidence(profile, lists.wanted_for_rank(profile))
@@ -280,7 +288,7 @@ class Recommender:
 
     def predict(self, user: Id, item: Id) -> float:
         """The rating that the user would give now. An unknown user or item counts as average."""
-        item_id = _one_id(item, "item")
+        item_id = one_id(item, "item")
         with self._lock:
             engine = self._engine
             row = engine.catalogue.rows.get(item_id, -1)
@@ -338,13 +346,13 @@ class Recommender:
     def _answer(self, user: Id | None, query: Query, wall_time: float) -> Answer:
         row = self._row(user)
         if row < 0 and user is not None:
-            query = query._replace(user=_one_id(user, "user"))
+            query = query._replace(user=one_id(user, "user"))
         return self._queries.answer(row, query, wall_time)
 
     def _row(self, user: Id | None) -> int:
         if user is None:
             return -1
-        return self._engine.users.rows.get(user if type(user) is str else _one_id(user, "user"), -1)
+        return self._engine.users.rows.get(user if type(user) is str else one_id(user, "user"), -1)
 
 
 def at_event_time(engine: Engine) -> Recommender:
@@ -352,74 +360,6 @@ def at_event_time(engine: Engine) -> Recommender:
     recommender = Recommender.__new__(Recommender)
     recommender._start(engine, lambda: engine.now)
     return recommender
-
-
-def _one_id(given: Any, field: str) -> str:
-    return text_ids([given], field)[0]
-
-
-def _several(ids: Iterable[Any]) -> Iterable[Any]:
-    """A single text is one id, not its letters."""
-    return [ids] if isinstance(ids, str) else ids
-
-
-def _as_sent(event: Mapping[str, Any]) -> object:
-    """The event as a worker would read it. JSON has no infinity, which must not pass as null."""
-    if not isinstance(event, Mapping):
-        return Rejected("not_an_object", "an event is one mapping")
-    spelled = {
-        key: str(value) if isinstance(value, float | np.floating) and math.isinf(value) else value
-        for key, value in event.items()
-    }
-    try:
-        return parse(orjson.dumps(spelled, default=_as_json, option=orjson.OPT_SERIALIZE_NUMPY))
-    except orjson.JSONEncodeError as error:
-        return Rejected("bad_json", str(error))
-
-
-def _as_json(value: Any) -> object:
-    """For what orjson does not take, such as pandas' times and sets of tags."""
-    if isinstance(value, Decimal):
-        return float(value)
-    return value.isoformat() if isinstance(value, datetime) else list(value)
-
-
-def _query(
-    k: int,
-    method: Method,
-    *,
-    tag: Any = None,
-    exclude: Any = None,
-    recent: Any = None,
-    allow_seen: bool | None = None,
-    max_per_tag: int | None = None,
-    cursor: str | None = None,
-    explain: bool = False,
-    filter: str | None = None,
-    args: Mapping[str, Any] | None = None,
-    boost: str | Sequence[str] | None = None,
-    pin: str | Sequence[str] | None = None,
-    fields: str | Sequence[str] | None = None,
-    half_life: str | float | None = None,
-) -> Query:
-    if method not in METHODS:
-        raise ValueError(f"method must be one of {', '.join(METHODS)}")
-    if not isinstance(k, int | np.integer) or k < 1:
-        raise ValueError("k must be a whole number of 1 or more")
-    if max_per_tag is not None and not (
-        isinstance(max_per_tag, int | np.integer) and max_per_tag > 0
-    ):
-        raise ValueError("max_per_tag must be a whole number of 1 or more")
-    tags, excluded, visit = (
-        () if given is None else tuple(text_ids(given, name))
-        for name, given in (("tag", tag), ("exclude", exclude), ("recent", recent))
-    )
-    query = Query(
-        int(k), method, tags, excluded, visit, allow_seen, max_per_tag, cursor or "", explain
-    )
-    return with_rules(
-        query, filter=filter, args=args, boost=boost, pin=pin, fields=fields, half_life=half_life
-    )
 
 
 def _listed(answer: Answer) -> Listed:

@@ -4,8 +4,11 @@ The rules are in `fields`. Here, values that plainly pass are let through, and i
 """
 
 from collections.abc import Callable, Iterable
+from datetime import date
+from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -157,9 +160,13 @@ def _values(column: Any, rows: int) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's scalars as Python's, and NaN, which is how arrays say "missing", as None."""
+    """Scalars as JSON would have them, and NaN, which is how arrays say "missing", as None."""
     if type(value) is str:
         return value
+    if type(value) in (date, UUID):
+        return str(value)
+    if isinstance(value, Decimal) and value.is_finite():  # as databases give every number
+        return int(value) if value == value.to_integral_value() else float(value)
     if isinstance(value, np.datetime64):
         value = value.astype("M8[us]")
     value = value.item() if isinstance(value, np.generic) else value
@@ -174,8 +181,6 @@ def _numbers(column: Any, rows: int) -> tuple[Doubles, Any]:
     """
     if hasattr(column, "dtype") and _is_column(column):
         column = np.asarray(column)
-        if column.ndim > 1:
-            raise ValueError(f"a column must have one dimension, not the shape {column.shape}")
         if column.dtype.kind == "M":
             column = (column - np.datetime64(0, "s")) / np.timedelta64(1, "s")
         if column.dtype.kind in "fiu":
