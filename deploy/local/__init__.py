@@ -14,6 +14,7 @@ from deploy.local.process import HttpProcess, Process, free_port
 from deploy.local.programs import Missing, program
 from deploy.local.prometheus import Prometheus
 from deploy.local.redis import Redis, RedisCluster, RedisSentinel
+from deploy.local.registry import SchemaRegistry
 
 __all__ = [
     "Certificate",
@@ -25,6 +26,7 @@ __all__ = [
     "Redis",
     "RedisCluster",
     "RedisSentinel",
+    "SchemaRegistry",
     "free_port",
     "program",
 ]

@@ -29,6 +29,7 @@ tests:
       - {series: 'freshrec_worker_unsaved_seconds{job="freshrec-worker", instance="w1"}', values: 290x240}
       - {series: 'freshrec_worker_snapshot_period_seconds{job="freshrec-worker", instance="w1"}', values: 300x240}
       - {series: 'freshrec_worker_retrain_failed{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_source_failing{job="freshrec-worker", instance="w1", topic="orders"}', values: 0x240}
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
@@ -66,6 +67,7 @@ tests:
       - {series: 'freshrec_worker_unsaved_seconds{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_snapshot_period_seconds{job="freshrec-worker", instance="w1"}', values: 300x240}
       - {series: 'freshrec_worker_retrain_failed{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_source_failing{job="freshrec-worker", instance="w1", topic="orders"}', values: 0x240}
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
@@ -235,6 +237,15 @@ tests:
       - {series: 'freshrec_worker_rejections_total{job="freshrec-worker", instance="w1", reason="bad_json"}', values: 0+0.5x60}
     promql_expr_test:
       - {eval_time: 30m, exp_samples: [], expr: *firing }
+
+  - name: One source is rejected, and then recovers
+    interval: 1m
+    input_series:
+      - {series: 'up{job="freshrec-worker", instance="w1"}', values: 1x240}
+      - {series: 'freshrec_worker_source_failing{job="freshrec-worker", instance="w1", topic="orders"}', values: 1x10 0x10}
+    promql_expr_test:
+      - {eval_time: 6m, exp_samples: [{labels: '{alertname="FreshrecSourceRejected"}', value: 1}], expr: *firing }
+      - {eval_time: 12m, exp_samples: [], expr: *firing }
 
   - name: An app starts sending invalid events
     interval: 1m

@@ -121,6 +121,14 @@ groups:
           summary: "Workers set aside {{ $value | humanizePercentage }} of messages."
           runbook: docs/monitoring.md#freshrecrisingrejections
 
+      - alert: FreshrecSourceRejected
+        expr: max by (job, namespace, topic) (freshrec_worker_source_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Nearly all messages of the source topic {{ $labels.topic }} are rejected."
+          runbook: docs/monitoring.md#freshrecsourcerejected
+
       - alert: FreshrecRefusedEvents
         expr: >-
           sum by (job, namespace) (increase(freshrec_reader_refused_events_total[5m])) >= 5

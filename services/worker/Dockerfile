@@ -4,7 +4,7 @@ WORKDIR /source
 COPY README.md constraints.txt pyproject.toml ./
 COPY src src
 RUN python -m venv /opt/freshrec \
-    && /opt/freshrec/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/freshrec/bin/pip install --no-cache-dir --constraint constraints.txt ".[registry]"
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/freshrec /opt/freshrec

@@ -54,11 +54,13 @@ def stack(kafka, tmp_path_factory):
         log = running.enter_context(closing(KafkaLog(KafkaSettings(kafka=kafka, topic="watched"))))
         log.create()
         log.append(demo_messages(150, 4000))
+        KafkaLog(KafkaSettings(kafka=kafka, topic="watched-source", partitions=1)).create()
 
         ports = {"worker": free_port(), "reader": free_port()}
         here = {
             "FRESHREC_KAFKA": kafka,
             "FRESHREC_TOPIC": log.topic,
+            "FRESHREC_SOURCES": "watched-source=@",
             "FRESHREC_REDIS": redis.url,
             "FRESHREC_DATA": folder / "data",
             "FRESHREC_HOST": "127.0.0.1",

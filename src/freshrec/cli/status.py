@@ -108,6 +108,12 @@ def _facts(worker: Json, now: float, min_judged: int) -> dict[str, str | None]:
         "lag": "{lag:,} messages to learn, {backlog:,} lists to write".format_map(worker),
         "freshness": None if latency is None else f"99% of events show within {_span(latency)}",
         "rejected": _by_reason(worker["rejections"]) or "none",
+        "sources": "; ".join(
+            "{}: {accepted:,} accepted, {rejected:,} rejected, {passed_over:,} passed over".format(
+                topic, **counts
+            )
+            for topic, counts in worker.get("source_topics", {}).items()
+        ),
         "hit rate": _hit_rates(worker["hit_rate"], worker["judged"], min_judged),
         "RMSE": None if rmse is None else f"{rmse:.3f}",
         "retrain": "running" if worker["retraining"] else _retrain(worker["last_retrain"], now),

@@ -81,6 +81,8 @@ REASONS = (
     "future_time",
     "bad_field",
     "bad_mapping",
+    "unknown_schema",
+    "bad_encoding",
     "too_many_items",
     "too_many_attributes",
 )

@@ -100,6 +100,8 @@ class Health:
     topic: str = ""
     topic_id: str = ""  # another cluster's topic of the same name has another
     sources: str = ""  # a digest of the source topics and the start time
+    # For each, whether it is "failing", and its messages by outcome since this model was loaded
+    source_topics: dict[str, dict[str, int]] = field(default_factory=dict)
     origin: str = ""  # the position in the log at which its model began
     restored: bool = False  # its model came through `restore`, and holds more than the log has
 
@@ -177,6 +179,7 @@ class WorkerMetrics:
         for name, seconds in self.periods.items():
             yield GaugeMetricFamily(_named(f"{name}_seconds"), f"The setting {name}.", seconds)
         yield from _gauges(self.health)
+        yield from _sources(self.health.source_topics)
 
 
 def _gauges(health: Health) -> Iterator[Metric]:
@@ -241,6 +244,17 @@ def _gauges(health: Health) -> Iterator[Metric]:
     ):
         values = {(str(factor),): value for factor, value in enumerate(retrain.get(name, ()))}
         yield _labelled(f"retrain_{name}", text, ["factor"], values)
+
+
+def _sources(topics: Mapping[str, Mapping[str, int]]) -> Iterator[Metric]:
+    text = "Messages read from a source topic."
+    counter = CounterMetricFamily(_named("source_messages"), text, labels=["topic", "outcome"])
+    for topic, counts in topics.items():
+        for outcome in "accepted", "rejected", "passed_over":
+            counter.add_metric([topic, outcome], counts[outcome])
+    yield counter
+    failing = {(topic,): counts["failing"] for topic, counts in topics.items()}
+    yield _labelled("source_failing", "1 while nearly all are rejected.", ["topic"], failing)
 
 
 def _labelled(

@@ -10,10 +10,12 @@ from freshrec.settings.kafka import KafkaSettings
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.reader import ReaderSettings
 from freshrec.settings.redis import RedisSettings
+from freshrec.settings.registry import RegistrySettings
 from freshrec.settings.worker import WorkerSettings
 
 GROUPS: dict[str, type[SettingsGroup]] = {
     "Kafka": KafkaSettings,
+    "Schema Registry": RegistrySettings,
     "Redis": RedisSettings,
     "Reader": ReaderSettings,
     "Worker": WorkerSettings,

@@ -2,8 +2,9 @@
 
 import re
 from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*", re.IGNORECASE)
@@ -22,6 +23,23 @@ def seconds(value: object) -> object:
 
 Seconds = Annotated[float, BeforeValidator(seconds), Field(ge=0)]
 """A duration, given in seconds or as text such as "90s" or "1d"."""
+
+
+def _http_address(url: str) -> str:
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"[@,#\s]", url):
+        raise ValueError(
+            "write one URL that starts with http:// or https://; a login has settings of its own"
+        )
+    return url
+
+
+HttpAddress = Annotated[str, AfterValidator(_http_address)]
+"""A URL that holds no login, and so may be shown."""
 
 
 class SettingsGroup(BaseModel):

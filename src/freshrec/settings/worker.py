@@ -9,8 +9,9 @@ import jmespath
 from jmespath.exceptions import JMESPathError
 from pydantic import Field, field_validator, model_validator
 
-from freshrec.settings.fields import Seconds, SettingsGroup
+from freshrec.settings.fields import Seconds
 from freshrec.settings.kafka import TopicName
+from freshrec.settings.registry import RegistrySettings
 from freshrec.settings.server import ApiKey, IpAddress, is_loopback
 
 
@@ -23,7 +24,7 @@ def check_expression(expression: str, subject: str) -> None:
         raise ValueError(f"{subject} is not JMESPath: {cause}") from None
 
 
-class WorkerSettings(SettingsGroup):
+class WorkerSettings(RegistrySettings):
     data: Path = Path("freshrec-data")
     """The folder for snapshots and the embedded log. The workers of a group may share it."""
 

@@ -56,7 +56,7 @@ class Loop:
         self._erasure_period = settings.erasure_period
         self._clock, self._metrics, self._topic = clock, metrics, log.topic
         self._consumer = Consumer(
-            feed, Decoder(model), settings.sources, state.records.orders, clock
+            feed, Decoder(model), settings.sources, state.records.orders, clock, settings
         )
         self._ownership = Ownership(store, self._consumer, clock, state.engine.learned.shard)
         period = min(model.refresh_period, settings.erasure_period)
@@ -194,7 +194,7 @@ class Loop:
     def _status(self, lag_seconds: float) -> Status:
         if self._group.disagreement:
             return "disagreeing"
-        if self._consumer.outage:
+        if self._consumer.outage or self._consumer.frames.outage:
             return "log_outage"
         if self._store_problem:
             return "store_outage"
@@ -215,6 +215,8 @@ class Loop:
         problems = [
             self._group.disagreement,
             self._consumer.outage,
+            self._consumer.frames.outage,
+            *(source.problem for source in self._consumer.sources.values()),
             self._store_problem,
             saver.problem,
         ]
@@ -261,6 +263,10 @@ class Loop:
             topic=self._topic,
             topic_id=state.identity.get(self._topic, ""),
             sources=self._group.sources,
+            source_topics={
+                topic: source.counts | {"failing": bool(source.problem)}
+                for topic, source in self._consumer.sources.items()
+            },
             origin=encode_position(state.origin),
             restored=bool(state.restored_at),
         )

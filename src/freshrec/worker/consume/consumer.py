@@ -12,9 +12,11 @@ import numpy as np
 from freshrec.events.batch import Forget, Rebuild, Rejected, Retrain
 from freshrec.events.decoder import Decoder
 from freshrec.log import Chunk, Feed, Identity, LogOutage, Partition, Position, covers
+from freshrec.settings.registry import RegistrySettings
 from freshrec.store import Rejection
 from freshrec.worker.checkpoint.rebuild import left_out
 from freshrec.worker.clock import Clock
+from freshrec.worker.consume.registry.frames import Frames
 from freshrec.worker.consume.time_merge import Merged, Merger, Piece
 from freshrec.worker.consume.unpacker import Unpacker
 
@@ -57,6 +59,7 @@ class Consumer:
         sources: Mapping[str, str],
         orders: Sequence[Rebuild],
         clock: Clock,
+        registry: RegistrySettings | None = None,
     ) -> None:
         self.feed = feed
         self.position = feed.position  # just past all that `next` has returned
@@ -65,7 +68,10 @@ class Consumer:
         self.skipped = 0  # events that `orders` left out
         self.outage = ""
         self._orders, self._clock = orders, clock
-        self._unpacker = Unpacker(decoder, sources)
+        self.frames = Frames(registry or RegistrySettings(), clock)
+        self._unpacker = Unpacker(decoder, sources, self.frames)
+        self.sources = self._unpacker.sources
+        self._stuck: set[Partition] = set()  # those whose next message waits for its schema
         self._unread: dict[Partition, Chunk] = {}  # fetched, but not unpacked yet
         self._events_a_message: dict[Partition, float] = {}  # of the last that were unpacked
         self._merger = Merger()
@@ -97,7 +103,7 @@ class Consumer:
         self._last_arrival = max(self._last_arrival, events.last_arrival if events else 0)
         self._buffered = bool(events and self._merger.first_offsets())
         full = self._merger.full()
-        self._buffered |= bool(self._unread.keys() - full)
+        self._buffered |= bool(self._unread.keys() - full - self._stuck)
         self._pause(full | self._unread.keys())
         before, self.position = self.position, fetched | self._merger.first_offsets()
         self.lag = self._count_lag()
@@ -131,11 +137,15 @@ class Consumer:
         return now - seen[0][0] if seen else 0.0
 
     def events_behind(self) -> float:
-        """The lag in events, if the messages to come hold as many as the last ones did."""
+        """The lag in events, if the messages to come hold as many as the last ones did.
+
+        Those that wait for the registry are no work that could be done now.
+        """
         position, sizes = self.position, self._events_a_message
         return sum(
             max(end - position.get(each, 0), 0) * sizes.get(each, 1)
             for each, end in self.feed.ends.items()
+            if each not in self._stuck
         )
 
     def _count_lag(self) -> int:
@@ -173,8 +183,13 @@ class Consumer:
     def _unpack_some(self) -> None:
         """Move messages on to the merge, a bounded number of bytes for each partition."""
         for partition in sorted(self._unread.keys() - self._merger.full()):
-            chunk = self._unread.pop(partition)
+            chunk = self._unread[partition]
             count = _within(chunk.values, _BYTES_AT_ONCE)
+            if not (count := self.frames.ready(chunk.values[:count], chunk.arrivals)):
+                self._stuck.add(partition)
+                continue
+            self._stuck.discard(partition)
+            del self._unread[partition]
             if count < len(chunk.values):
                 chunk, self._unread[partition] = chunk.split(count)
             piece, rejections = self._unpacker.unpack(chunk)
