@@ -33,6 +33,7 @@ from freshrec.ranking.query import RELATIONS, Answer, Method, Query, Relation, w
 from freshrec.ranking.rules import BLENDS
 from freshrec.ranking.shelves import ASKABLE, EXTERNAL, Shelf, Shelves, as_parameters
 from freshrec.settings.model import ModelSettings
+from freshrec.shard import Shard
 
 if TYPE_CHECKING:
     from freshrec.engine.ratings.retrain import Verdict
@@ -211,7 +212,7 @@ class Recommender:
     def user_count(self) -> int:
         """Merged ids count once."""
         with self._lock:
-            return sum(map(bool, self._engine.users.ids))
+            return sum(map(self._engine.learned.shard.owns, filter(None, self._engine.users.ids)))
 
     def write_lists(
         self,
@@ -239,6 +240,7 @@ class Recommender:
             nonlocal count
             for start in range(0, len(self._engine.users), _USERS_A_CHUNK):
                 users = list(filter(None, self._engine.users.ids[start : start + _USERS_A_CHUNK]))
+                users = list(filter(self._engine.learned.shard.owns, users))
                 yield self._chunk(users, chosen, requests)
                 count += len(users)
                 progress(len(users))
@@ -330,17 +332,19 @@ class Recommender:
             snapshot.write(path, meta | {"shelves": json.dumps(self._shelves.tables())}, arrays)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], **settings: Any) -> Self:
-        """Open what `save` or a worker wrote. `settings` replace the saved ones."""
+    def load(
+        cls, path: str | os.PathLike[str], *, shard: Shard | None = None, **settings: Any
+    ) -> Self:
+        """Open what `save` or a worker wrote, or one `shard` of it. `settings` replace its own."""
         meta, arrays = snapshot.read(path)
         meta = meta.get("engine", meta)
         recommender = cls.__new__(cls)
         recommender._shelves = Shelves(
             settings.pop("shelves", json.loads(meta.get("shelves", "{}")))
         )
-        recommender._start(
-            Engine.restore(ModelSettings(**meta["settings"] | settings), meta, arrays)
-        )
+        engine = Engine.restore(ModelSettings(**meta["settings"] | settings), meta, arrays)
+        engine.narrow(shard or engine.learned.shard)
+        recommender._start(engine)
         return recommender
 
     def _answer(self, user: Id | None, query: Query, wall_time: float) -> Answer:

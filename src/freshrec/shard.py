@@ -40,6 +40,11 @@ class Shard:
         """Whether every user of `other` is one of this shard's."""
         return other.count % self.count == 0 and other.index % self.count == self.index
 
+    def ancestors(self) -> list[Self]:
+        """The shards that contain this one, itself included."""
+        counts = (count for count in range(1, self.count + 1) if self.count % count == 0)
+        return [type(self)(count, self.index % count) for count in counts]
+
     def overlaps(self, other: Self) -> bool:
         return (self.index - other.index) % math.gcd(self.count, other.count) == 0
 
@@ -58,9 +63,19 @@ class Shard:
             if not any(type(self)(count, part.index % count) in near for count in counts)
         ]
 
+    @property
+    def folder_name(self) -> str:
+        return f"shard-{self.index}-of-{self.count}"
+
     def named(self, name: str) -> str:
         """The consumer group of this shard of the deployment `name`."""
-        return name if self.count == 1 else f"{name}-shard-{self.index}-of-{self.count}"
+        return name if self.count == 1 else f"{name}-{self.folder_name}"
 
 
 WHOLE = Shard()
+
+
+def missing_shards(present: Collection[Shard]) -> list[Shard]:
+    """By the largest count among `present`, the shards that have users whom none of them has."""
+    count = max((each.count for each in present), default=0)
+    return [shard for index in range(count) if (shard := Shard(count, index)).without(present)]

@@ -2,6 +2,7 @@
 
 import random
 import zlib
+from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from freshrec.metrics.worker import WorkerMetrics
 from freshrec.ranking.records import Profile
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
+from freshrec.shard import Shard
 from freshrec.store import MemoryKeyspace, Store, StoreFull, StoreOutage
 from freshrec.store.formats import HEADER, pointed_at
 from freshrec.worker.checkpoint.folder import Folder
@@ -24,6 +26,7 @@ TOPIC = "ratings"
 START = 1_800_000_000.0
 LEASE_SECONDS = 2.0
 GROUP_TIMEOUT = 4.0
+STANDING_BY = "waiting", "replaced"
 
 
 class Time:
@@ -84,7 +87,7 @@ class Broker:
         self.up = True
         self.stuck = set()  # partitions without a leader
         self.chunk = 200
-        self.members, self.generation = [], 0
+        self.groups = defaultdict(lambda: Group(self))
 
     @property
     def count(self):
@@ -112,7 +115,8 @@ class Broker:
 
     def add_partition(self):
         self.messages[TOPIC, self.count] = []
-        self.rebalance()
+        for group in self.groups.values():
+            group.rebalance()
 
     def read(self, position, *, identity=None, sources=(), start_time=None):
         self.reach()
@@ -120,25 +124,36 @@ class Broker:
         return Feed(self, position, {TOPIC, *sources})
 
     def was_read_by(self, name):
-        return self.generation > 0
+        return self.groups[name].generation > 0
 
     def join(self, name, position):
-        return Member(self)
+        return Member(self, self.groups[name])
+
+    @property
+    def members(self):
+        return [member for group in self.groups.values() for member in group.members]
+
+    def expire_members(self):
+        for group in self.groups.values() if self.up else ():
+            alive = [x for x in group.members if self.time.seconds < x.heard + GROUP_TIMEOUT]
+            if alive != group.members:
+                group.members = alive
+                group.rebalance()
+
+
+class Group:
+    def __init__(self, broker):
+        self._broker, self.members, self.generation = broker, [], 0
 
     def rebalance(self):
         self.generation += 1
+        count, now = self._broker.count, self._broker.time.seconds
         for place, member in enumerate(self.members):
-            numbers = range(place, self.count, len(self.members))
-            free_at = self.time.seconds + LEASE_SECONDS * (self.generation > 1)
-            kept = member.usable_at if member.count == self.count else {}
+            numbers = range(place, count, len(self.members))
+            free_at = now + LEASE_SECONDS * (self.generation > 1)
+            kept = member.usable_at if member.count == count else {}
             member.usable_at = {number: kept.get(number, free_at) for number in numbers}
-            member.count = self.count
-
-    def expire_members(self):
-        alive = [each for each in self.members if self.time.seconds < each.heard + GROUP_TIMEOUT]
-        if self.up and alive != self.members:
-            self.members = alive
-            self.rebalance()
+            member.count = count
 
 
 class Feed:
@@ -200,8 +215,8 @@ class Feed:
 
 
 class Member:
-    def __init__(self, broker):
-        self._broker = broker
+    def __init__(self, broker, group):
+        self._broker, self._group = broker, group
         self._share = Share({}, 1, 0.0)
         self.usable_at, self.count, self.heard = {}, 0, 0.0
 
@@ -211,10 +226,10 @@ class Member:
         if not broker.up:
             return
         now = self.heard = broker.time.seconds
-        if self not in broker.members:
+        if self not in self._group.members:
             self.usable_at = {}
-            broker.members.append(self)
-            broker.rebalance()
+            self._group.members.append(self)
+            self._group.rebalance()
         since = {number: at for number, at in self.usable_at.items() if at <= now}
         self._share = Share(since, self.count, now + LEASE_SECONDS)
 
@@ -225,9 +240,9 @@ class Member:
         pass
 
     def close(self):
-        if self in self._broker.members:
-            self._broker.members.remove(self)
-            self._broker.rebalance()
+        if self in self._group.members:
+            self._group.members.remove(self)
+            self._group.rebalance()
 
 
 class Keyspace(MemoryKeyspace):
@@ -269,6 +284,7 @@ class Process:
 
     def __init__(self, site, settings, model):
         self.metrics = WorkerMetrics()
+        self.shard = Shard(*settings.asked_shard)
         self.frozen_until = 0.0
         self.in_step = False
         parts = site.broker, site.store, "freshrec", self.metrics, site.time.clock
@@ -311,6 +327,9 @@ class Site:
         settings = WorkerSettings(**{"data": self.folder, **given})
         self.processes.append(Process(self, settings, ModelSettings(**model)))
         return self.processes[-1]
+
+    def start_shards(self, count, **given):
+        return [self.start(shards=count, shard=index, **given) for index in range(count)]
 
     def restore_empty(self, data=None):
         settings = WorkerSettings(data=data or self.folder)
@@ -374,13 +393,20 @@ class Site:
             process.metrics.health = replace(process.health, settled=False)
 
         def settled():
-            healths = [each.health for each in self.processes]
-            owned = sorted(number for health in healths for number in health.partitions)
-            return owned == list(range(self.broker.count)) and all(
-                each.health.settled
-                and not each.health.retraining
-                and self.broker.ends.items() >= each.worker.loop._consumer.position.items()
-                for each in self.processes
+            writing = [each for each in self.processes if each.health.status not in STANDING_BY]
+            owned = defaultdict(list)
+            for process in writing:
+                owned[process.shard] += process.health.partitions
+            whole = [sorted(each) == list(range(self.broker.count)) for each in owned.values()]
+            return (
+                bool(whole)
+                and all(whole)
+                and all(
+                    each.health.settled
+                    and not each.health.retraining
+                    and self.broker.ends.items() >= each.worker.loop._consumer.position.items()
+                    for each in writing
+                )
             )
 
         return self.until(settled, seconds)
@@ -402,7 +428,7 @@ class Site:
         return list(map(orjson.loads, self.keyspace.values.get(self.store.keys.rejections, ())))
 
     def snapshots(self):
-        return sorted((self.folder / "freshrec").glob("*.snapshot"))
+        return sorted((self.folder / "freshrec").rglob("*.snapshot"))
 
     def files_with(self, text):
         files = (path for path in self.folder.rglob("*") if path.is_file())

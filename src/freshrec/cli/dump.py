@@ -4,10 +4,12 @@ Its text is JSON, not CSV: a spreadsheet would run a title as a formula and turn
 and any escape against that would come back changed.
 """
 
+import gc
 import shlex
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
+from itertools import chain, compress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -16,7 +18,7 @@ import numpy as np
 import orjson
 
 from freshrec.cli.command import Command, CommandError
-from freshrec.cli.restore import WORKER_SETTINGS, snapshot_at
+from freshrec.cli.restore import WORKER_SETTINGS, sources_at
 from freshrec.cli.terminal import progress, say
 from freshrec.events.batch import Batch, Merge
 from freshrec.events.encoder import encode
@@ -25,9 +27,11 @@ from freshrec.settings.events import EventSettings
 from freshrec.settings.redis import RedisSettings
 from freshrec.settings.sources import Given
 from freshrec.settings.worker import WorkerSettings
+from freshrec.shard import WHOLE, Shard
 
 if TYPE_CHECKING:
     from freshrec.engine.engine import Engine
+    from freshrec.worker.checkpoint.sources import Source
 
 _EVENTS, _ITEMS, _VECTORS = "events.jsonl", "items.jsonl", "vectors"
 
@@ -35,10 +39,11 @@ _EVENTS, _ITEMS, _VECTORS = "events.jsonl", "items.jsonl", "vectors"
 def _arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "snapshot",
-        nargs="?",
+        nargs="*",
         type=Path,
         metavar="SNAPSHOT",
-        help="A snapshot or a file from Recommender.save. Default: the model in --data.",
+        help="A snapshot, a data folder or a file from Recommender.save, or one for each shard. "
+        "Default: the model in --data.",
     )
     parser.add_argument(
         "--out", required=True, type=Path, metavar="DIR", help="A new or empty folder."
@@ -49,33 +54,69 @@ def _dump(arguments: Namespace, given: Given) -> None:
     out: Path = arguments.out
     if out.exists() and any(out.iterdir()):
         raise CommandError(f"{out} is not empty; give --out a new or empty folder")
-    data, name = given.read(WorkerSettings, metrics_port=0).data, given.read(RedisSettings).name
-    path = snapshot_at(arguments.snapshot or data, name)
-    from freshrec.engine import export
-    from freshrec.worker.checkpoint.restore import load
-
-    with progress("Loading"):
-        state = load(path, {})
-    engine, types = state.engine, _Types(state.engine.settings)
+    settings, name = given.read(WorkerSettings, metrics_port=0), given.read(RedisSettings).name
+    shard = Shard(*settings.asked_shard)
+    sources = sources_at(arguments.snapshot or [settings.data], name, shard)
     out.mkdir(mode=0o750, parents=True, exist_ok=True)
     # The files get their names only when all are whole.
-    with progress("Writing"), TemporaryDirectory(prefix=".draft-", dir=out) as temporary:
-        draft = Path(temporary)
-        batches = map(types.messages, export.histories(engine))
-        entries = _write_lines(draft / _EVENTS, (line for lines in batches for line in lines))
-        merges = _write_lines(draft / _EVENTS, _merges(engine))
-        updates = (as_json(op) | {"item": item, "ts": 0} for item, op in export.catalogue(engine))
-        items = _write_lines(draft / _ITEMS, map(orjson.dumps, updates))
-        _write_vectors(draft / _VECTORS, engine)
-        for each in list(draft.iterdir()):
+    with TemporaryDirectory(prefix=".draft-", dir=out) as temporary:
+        draft = _Draft(Path(temporary), several=len(sources) > 1)
+        for source in sources:
+            draft.add(source)
+        for each in list(Path(temporary).iterdir()):
             each.rename(out / each.name)
-    say(f"Wrote {entries:,} history entries, {merges:,} merged ids and {items:,} items to {out}.")
-    say(f"They are from {path}.")
-    if state.last_arrival:
-        arrival = datetime.fromtimestamp(state.last_arrival, UTC)
-        say(f"Its last message reached the log at {arrival:%Y-%m-%d %H:%M:%S} UTC.")
-    words = [str(out / _EVENTS), "--items", str(out / _ITEMS), *types.flags()]
+    counts = f"{draft.entries:,} history entries, {draft.merges:,} merged ids"
+    say(f"Wrote {counts} and {draft.items:,} items to {out}.")
+    if shard != WHOLE:
+        say(f"They hold only the users of {shard}.", "yellow")
+    for note in draft.notes:
+        say(note)
+    words = [str(out / _EVENTS), "--items", str(out / _ITEMS), *draft.flags]
     say(f"To read them: freshrec import {shlex.join(words)}")
+
+
+class _Draft:
+    """The files, to which each shard adds its own users. One model is in memory at a time."""
+
+    def __init__(self, folder: Path, *, several: bool) -> None:
+        self.entries = self.merges = self.items = 0
+        self.notes: list[str] = []
+        self.flags: list[str] = []
+        self._folder, self._several = folder, several
+        self._types: _Types | None = None
+
+    def add(self, source: "Source") -> None:
+        from freshrec.engine import export
+        from freshrec.worker.checkpoint.restore import load
+
+        gc.collect()
+        with progress("Loading"):
+            state = load(source.path, {}, source.shards)
+        engine, folder = state.engine, self._folder
+        with progress("Writing"):
+            if not self._types:  # every shard has the whole catalogue, and the first is the newest
+                self._types = _Types(engine.settings)
+                catalogue = export.catalogue(engine)
+                updates = (as_json(op) | {"item": item, "ts": 0} for item, op in catalogue)
+                self.items = _write_lines(folder / _ITEMS, map(orjson.dumps, updates))
+            own = (_of_users(batch, source) for batch in export.histories(engine))
+            lines = chain.from_iterable(map(self._types.messages, own))
+            self.entries += _write_lines(folder / _EVENTS, lines)
+            self.merges += _write_lines(folder / _EVENTS, _merges(engine, source))
+            part = state.shard.folder_name if self._several else ""
+            _write_vectors(folder / _VECTORS / part, engine, source)
+        self.flags = self._types.flags()
+        self.notes.append(f"They are from {source.path}.")
+        if state.last_arrival:
+            when = f"{datetime.fromtimestamp(state.last_arrival, UTC):%Y-%m-%d %H:%M:%S} UTC"
+            self.notes.append(f"Its last message reached the log at {when}.")
+
+
+def _of_users(batch: Batch, source: "Source") -> Batch:
+    given = {user_id: source.gives(user_id) for user_id in set(batch.users)}
+    if all(given.values()):
+        return batch
+    return batch.take(np.flatnonzero([given[user_id] for user_id in batch.users]))
 
 
 class _Types:
@@ -96,9 +137,9 @@ class _Types:
         return ["--event-weights", ",".join(pairs)] if pairs else []
 
 
-def _merges(engine: "Engine") -> Iterator[bytes]:
+def _merges(engine: "Engine", source: "Source") -> Iterator[bytes]:
     for row, aliases in engine.users.aliases.items():
-        for alias in aliases:
+        for alias in aliases if source.gives(engine.users.ids[row]) else ():
             yield orjson.dumps(as_json(Merge(engine.users.ids[row])) | {"user": alias})
 
 
@@ -108,9 +149,11 @@ def _write_lines(path: Path, lines: Iterable[bytes]) -> int:
         return sum(bool(file.write(line + b"\n")) for line in lines)
 
 
-def _write_vectors(folder: Path, engine: "Engine") -> None:
-    folder.mkdir()
+def _write_vectors(folder: Path, engine: "Engine", source: "Source") -> None:
+    folder.mkdir(parents=True, exist_ok=True)
     for name, (ids, matrix) in engine.vectors().items():
+        if name.startswith("user_") and not all(own := list(map(source.gives, ids))):
+            ids, matrix = list(compress(ids, own)), matrix[own]
         np.save(folder / f"{name}.npy", matrix)
         (folder / f"{name}.ids").write_bytes(orjson.dumps(ids))
 

@@ -216,7 +216,7 @@ COMMANDS = {
     "recommend": Command(
         _recommend,
         _recommend_arguments,
-        (*client.ASKING_SETTINGS, "data"),
+        (*client.ASKING_SETTINGS, "data", "shards", "shard"),
         (*client.ASKING_FEATURED, "data"),
     ),
     "similar": _command("similar", "item", "method", "user", *_FILTERED),

@@ -23,6 +23,7 @@ from freshrec.settings.reader import ReaderSettings
 from freshrec.settings.redis import RedisSettings
 from freshrec.settings.sources import Given, flag_of
 from freshrec.settings.worker import WorkerSettings
+from freshrec.shard import missing_shards
 
 if TYPE_CHECKING:
     from freshrec.events.batch import Rebuild
@@ -127,7 +128,11 @@ def _awaited(order: "Rebuild", store: "Store") -> str:
     while any(each.is_live(time.time()) for each in store.heartbeats()):
         match outcome(order, store):
             case "done":
-                return "Every worker has rebuilt its model and its lists."
+                live = [each.shard for each in store.heartbeats() if each.is_live(time.time())]
+                return "Every worker has rebuilt its model and its lists." + "".join(
+                    f" No worker of {shard} is running; it rebuilds when it starts."
+                    for shard in missing_shards(live)
+                )
             case "refused":
                 raise CommandError(
                     "a worker refused: its snapshots and the log do not reach that far back"
@@ -141,7 +146,17 @@ COMMANDS = {
         _worker,
         lambda _: None,
         settings=names_in(KafkaSettings, RedisSettings, WorkerSettings, ModelSettings),
-        featured=("kafka", "redis", "topic", "name", "data", "metrics_port", "sources"),
+        featured=(
+            "kafka",
+            "redis",
+            "topic",
+            "name",
+            "data",
+            "metrics_port",
+            "sources",
+            "shards",
+            "shard",
+        ),
     ),
     "reader": Command(
         _reader,

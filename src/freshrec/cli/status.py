@@ -4,6 +4,7 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
+from operator import itemgetter
 from typing import Any
 
 from freshrec.cli import client
@@ -63,8 +64,18 @@ def problems_of(status: Json) -> Iterator[str]:
         published = status["published_at"]
         age = published and f"The lists are {_span(status['wall_time'] - published)} old."
         yield f"No worker is running. {age or 'Nothing has been published.'}"
+    for missing in status["missing_shards"] if status["workers"] else ():
+        yield (
+            "Shard {shard} of {shards} is missing: it has no running worker. Its users keep their "
+            "last lists."
+        ).format_map(missing)
     for worker in status["workers"]:
-        if worker["status"] != "ready":
+        if worker["status"] == "waiting":
+            yield (
+                f"Worker {worker['id']}: waiting to take over from another number of shards, "
+                "until all the new ones have caught up."
+            )
+        elif worker["status"] not in ("ready", "replaced"):
             yield f"Worker {worker['id']}: {worker['status'].replace('_', ' ')}."
         if worker["erasure_overdue"]:
             yield f"Worker {worker['id']}: a forgotten user is held past erasure_period."
@@ -81,7 +92,7 @@ def _show(status: Json) -> None:
             "crawler's, or guests share it, add it to ignore_users."
         )
     _show_refused(status.get("refused", {}))
-    for worker in status["workers"]:
+    for worker in sorted(status["workers"], key=itemgetter("shards", "shard")):
         say()
         say(f"worker {worker['id']}", "bold")
         for label, text in _facts(worker, status["wall_time"], status["min_judged"]).items():
@@ -102,6 +113,7 @@ def _facts(worker: Json, now: float, min_judged: int) -> dict[str, str | None]:
     latency, rmse, snapshot = worker["latency_p99"], worker["rmse"], worker["snapshot_age"]
     return {
         "status": f"{worker['status']}, up for {_span(now - worker['started_at'])}",
+        "shard": _shard(worker),
         "partitions": ", ".join(map(str, worker["partitions"])) or "none",
         "learned": "{events:,} events, {users:,} users, {items:,} items".format_map(worker),
         "rate": "{events_per_second:,.1f} events a second".format_map(worker),
@@ -120,6 +132,15 @@ def _facts(worker: Json, now: float, min_judged: int) -> dict[str, str | None]:
         "snapshot": "none yet" if snapshot is None else f"{_span(snapshot)} ago",
         "memory": worker["memory_bytes"] and f"{worker['memory_bytes'] / 1e6:,.0f} MB",
     }
+
+
+def _shard(worker: Json) -> str | None:
+    text = "{shard} of {shards}".format_map(worker)
+    if worker["status"] == "replaced":
+        return f"{text}, which has been split: this worker can be stopped"
+    if worker["merging"]:
+        text += "; {merging:,} merged users await a history from another shard".format_map(worker)
+    return text if worker["shards"] > 1 else None
 
 
 def _hit_rates(rates: Mapping[str, float], judged: int, min_judged: int) -> str:

@@ -26,7 +26,8 @@ from freshrec.settings.redis import RedisSettings
 from freshrec.settings.sources import Given
 from freshrec.settings.worker import WorkerSettings
 
-_UNUSED = ("processes", "metrics_host", "metrics_port", "metrics_key")  # /metrics is on `port`
+# /metrics is on `port`, and one process holds every user.
+_UNUSED = ("processes", "metrics_host", "metrics_port", "metrics_key", "shards", "shard")
 
 
 class _Settings(NamedTuple):
@@ -56,6 +57,8 @@ def _up(arguments: Namespace, given: Given) -> None:
         given.read(KafkaSettings),
         given.read(RedisSettings),
     )
+    if settings.worker.shards > 1:
+        raise UsageError("`up` holds every user; for shards, run `freshrec worker` and `reader`")
     with _until_signal() as stop, ExitStack() as stack:
         if arguments.demo:
             kept = settings.worker.data / "synthetic-demo" if "data" in given else None

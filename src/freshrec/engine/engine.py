@@ -19,6 +19,7 @@ from freshrec.engine.storage.relearn import Progress
 from freshrec.engine.storage.stored import DamagedStateError
 from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Op, Rejected, Retrain, Unrate
 from freshrec.settings.model import ModelSettings
+from freshrec.shard import Shard
 
 if TYPE_CHECKING:
     from freshrec.engine.ratings.retrain import Verdict
@@ -196,6 +197,12 @@ class Engine:
                 changes.retrain = True
         state.tallies["operations"] += 1
         state.version += 1
+
+    def narrow(self, shard: Shard) -> None:
+        """Keep for good only the users of `shard`, which must lie within the present one."""
+        if not self.learned.shard.contains(shard):
+            raise ValueError(f"a model of {self.learned.shard} lacks users of {shard}")
+        self.learned.shard = shard
 
     def erasure_hash(self, user_id: str) -> int:
         return self.users.erasure_hash(user_id)

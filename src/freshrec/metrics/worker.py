@@ -21,6 +21,8 @@ Status = Literal[
     "starting",  # loading the kernels and a snapshot
     "catching_up",  # writes nothing until it has reached the log's end
     "joining",  # waits for the group to give it a share
+    "waiting",  # workers of another number of shards write its lists, until those hand over
+    "replaced",  # its shard has been split, and the parts have taken over
     "refreshing",  # writes every list of its share once
     "ready",
     "behind",  # events arrive faster than it learns them
@@ -63,6 +65,10 @@ class Health:
     problems: list[str] = field(default_factory=list)  # sentences for the operator
     started_at: float = 0.0
     partitions: list[int] = field(default_factory=list)  # those whose lists it writes
+    shard: int = 0
+    shards: int = 1
+    missing_shards: list[int] = field(default_factory=list)  # those that have no live worker
+    merging: int = 0  # merged users whose history it still awaits from another shard
     store_epoch: str = ""  # a digest that changes when the worker has had to fill the store again
 
     events: int = 0
@@ -187,6 +193,10 @@ def _gauges(health: Health) -> Iterator[Metric]:
     for name, text, value in (
         ("ready", "1 when it is caught up and its lists are written.", health.ready),
         ("partitions", "Partitions whose lists it writes.", len(health.partitions)),
+        ("shard", "Which shard it is, from 0.", health.shard),
+        ("shards", "The number of shards.", health.shards),
+        ("missing_shards", "Shards that have no live worker.", len(health.missing_shards)),
+        ("merging_users", "Merged users whose history another shard owes.", health.merging),
         ("model_events", "Interactions in the model, each counted once.", health.events),
         ("model_users", "User ids in the model.", health.users),
         ("model_items", "Items in the model.", health.items),

@@ -53,7 +53,7 @@ class Answers:
         given, reading = request.given, self._reading
         item_id, relation, query = parameters.similar(given)
         user_id = parameters.optional_id(given, "user")
-        waited = await self._wait(given, items=True)
+        waited = await self._wait(given, user_id, items=True)
         keys = [self._keys.item + item_id.encode()]
         stored, profile = await records.user_values(reading, user_id, (), keys)
         basis, answer = await records.basis_for(reading, profile), _NO_LIST
@@ -69,7 +69,7 @@ class Answers:
             parameters.query(request.given),
         )
         served = served_marks(query.cursor) if query.cursor else []
-        waited = await self._wait(request.given)
+        waited = await self._wait(request.given, user_id)
         stored, _ = await records.user_values(self._reading, user_id, [self._keys.similar_users])
         document = documents.read_neighbours(stored) if stored else None
         excluded, marks = set(query.exclude), set(served)
@@ -99,7 +99,7 @@ class Answers:
     async def rank(self, request: Request) -> Reply:
         user_id, item_ids = _to_rank(json_value(await request.body()))
         query = parameters.query(request.given)
-        waited = await self._wait(request.given, items=True)
+        waited = await self._wait(request.given, user_id, items=True)
         basis = await self._basis_of(user_id)
         if basis:
             rows = lists.wanted_for_rank(basis.profile)
@@ -114,7 +114,7 @@ class Answers:
 
     async def predict(self, request: Request) -> Reply:
         user_id, item_id = (parameters.needed_id(request.given, name) for name in ("user", "item"))
-        waited = await self._wait(request.given, factors=True)
+        waited = await self._wait(request.given, user_id, factors=True)
         basis = await self._basis_of(user_id)
         model = await records.model_of(basis) if basis else None
         answer: Json = {"rating": None, "known_user": False, "known_item": False}
@@ -128,7 +128,7 @@ class Answers:
 
     async def export(self, request: Request) -> Reply:
         user_id = parameters.needed_id(request.given, "user")
-        waited = await self._wait(request.given)
+        waited = await self._wait(request.given, user_id)
         names = self._keys
         prefixes = names.history, names.recs, names.similar_users
         stored = await records.user_values(self._reading, user_id, prefixes)
@@ -163,6 +163,7 @@ class Answers:
             of_items = method == "item_cf" or bool(query.recent)
             waited = await self._wait(
                 given,
+                user_id,
                 factors=method in ("factors", "taste") or bool(query.half_life),
                 items=of_items,
             )
@@ -201,14 +202,16 @@ class Answers:
         stored = await records.user_values(self._reading, user_id)
         return await records.basis_for(self._reading, *stored)
 
-    async def _wait(self, given: Parameters, *, factors: bool = False, items: bool = False) -> Json:
+    async def _wait(
+        self, given: Parameters, user_id: str, *, factors: bool = False, items: bool = False
+    ) -> Json:
         """Wait for `after=`, and give what the answer is to say about it."""
         if (position := position_in(given)) is None:
             return _NOT_ASKED
         timeout = self._after_timeout
         return {
             "caught_up": await records.catch_up(
-                self._reading, position, timeout, factors=factors, items=items
+                self._reading, position, timeout, factors=factors, items=items, user_id=user_id
             )
         }
 

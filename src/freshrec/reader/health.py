@@ -13,6 +13,7 @@ from freshrec.metrics.reader import ReaderMetrics
 from freshrec.reader.access import Access
 from freshrec.reader.events import EventWriter
 from freshrec.reader.exchange import Refusal, Reply, Request, headers_for
+from freshrec.shard import Shard
 from freshrec.store import Heartbeat, StoreError
 from freshrec.store.reader import StoreReader
 
@@ -38,6 +39,7 @@ class Health:
         self._unready = unready
         self._access = access
         self._store_up = True
+        self._shards = 1  # of the live workers, or else of the last one
         self._started_at = time.time()
 
     async def watch(self) -> None:
@@ -86,6 +88,12 @@ class Health:
             "event_weights": self._writer.settings.weights,
             "rating_scale": self._writer.settings.rating_scale,
             "min_judged": _MIN_JUDGED,
+            "shards": self._shards,
+            "missing_shards": [
+                {"shard": index, "shards": self._shards}
+                for index in range(self._shards if self._shards > 1 else 0)
+                if Shard(self._shards, index).without([each.shard for each in workers])
+            ],
             "workers": [
                 {**worker.health, "id": f"{worker.lineage:08x}", "wall_time": worker.wall_time}
                 for worker in sorted(workers, key=lambda worker: worker.lineage)
@@ -127,5 +135,7 @@ class Health:
             newest = self._reading.newest
             self._metrics.beat(self._store_up, newest.viewed.wall_time if newest else 0.0)
         live = [each for each in heartbeats if each.is_live(time.time())]
+        latest = live or sorted(heartbeats, key=lambda each: each.wall_time)[-1:]
+        self._shards = max((each.shard.count for each in latest), default=self._shards)
         self._writer.topics_read = {topic for each in live if (topic := each.health.get("topic"))}
         return live

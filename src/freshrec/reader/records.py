@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,7 +13,8 @@ from freshrec.ranking import documents
 from freshrec.ranking.records import PAST, ItemRecord, Profile, renumbered, unpack_history
 from freshrec.ranking.taste import MOST_ITEMS, ItemTaste
 from freshrec.ranking.view import ItemFactors, View
-from freshrec.store.formats import HEADER, Manifest, Progress, pointed_at, whole
+from freshrec.shard import WHOLE, Shard
+from freshrec.store.formats import HEADER, Progress, merge_mark, pointed_at, whole
 from freshrec.store.reader import StoreReader
 from freshrec.store.replica import Replica
 
@@ -166,36 +167,54 @@ async def taste(
 
 
 async def catch_up(
-    reading: StoreReader, position: Position, timeout: float, *, factors: bool, items: bool
+    reading: StoreReader,
+    position: Position,
+    timeout: float,
+    *,
+    factors: bool,
+    items: bool,
+    user_id: str = "",
 ) -> bool:
     """Wait until the publisher of every partition has published all events before `position`.
 
-    Item factors and item records take longer, and count only if asked for. While live workers
-    hand partitions over, which takes a few seconds, it waits up to three times `timeout`.
+    Item factors and item records take longer, and count only if asked for. An answer about one
+    user does without a shard that has stopped, unless it is that user's. While live workers hand
+    partitions over, which takes a few seconds, it waits up to three times `timeout`.
     """
+    names = [user_id] if user_id else []  # and the accounts that it leads to
 
     def has_published(progress: Progress) -> bool:
         slower = factors and progress.factors_position, items and progress.items_position
         places = progress.position, *slower
-        return all(covers(decode_position(place), position) for place in places if place)
+        own = map(merge_mark, filter(progress.shard.owns, names))
+        merging = any(mark in progress.merging for mark in own) if names else progress.merging
+        return not merging and all(covers(decode_position(at), position) for at in places if at)
 
     give_up, pause = time.monotonic() + timeout, _FIRST_PAUSE_SECONDS
     unowned = extended = False
     while True:
         await reading.get()
         manifests = [replica.viewed for replica in reading.current.values()]
-        if _cover_all(each for each in manifests if has_published(each.progress)):
-            return True
         heard = time.time() - _SILENT_SECONDS
-        unowned |= not _cover_all(each for each in manifests if each.wall_time > heard)
+        live = [each.progress for each in manifests if each.wall_time > heard]
+        count = max((each.progress.shard.count for each in manifests), default=1)
+        needed = {Shard.of(name, count) for name in names} if names and not items else {WHOLE}
+        published = [each.progress for each in manifests if has_published(each.progress)]
+        needed |= {each.shard for each in live}  # as the shared scores may come from any of them
+        if whole(published, *needed):
+            if count == 1 or not 0 < len(names) <= _MOST_POINTERS:
+                return True
+            stored = await reading.get([reading.keys.profile + names[-1].encode()])
+            if not (account := pointed_at(stored[0])):
+                return True
+            names.append(account)
+            continue
+        unowned |= not whole(live, *needed)
         if time.monotonic() >= give_up and unowned and not extended:
-            extended = any(each.is_live(time.time()) for each in await reading.heartbeats())
+            running = [x.shard for x in await reading.heartbeats() if x.is_live(time.time())]
+            extended = not any(shard.without(running) for shard in needed)
             give_up += 2 * timeout * extended
         if (left := give_up - time.monotonic()) <= 0:
             return False
         await asyncio.sleep(min(pause, left))
         pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
-
-
-def _cover_all(manifests: Iterable[Manifest]) -> bool:
-    return whole(each.progress for each in manifests)

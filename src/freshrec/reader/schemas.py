@@ -206,6 +206,11 @@ class Worker(TypedDict):
     wall_time: float
 
 
+class MissingShard(TypedDict):
+    shard: int
+    shards: int
+
+
 class OutsizeUser(TypedDict):
     user: str
     share: Annotated[float, _doc("Of the recent events, from 0 to 1.")]
@@ -221,6 +226,10 @@ class Status(Dated):
     event_weights: Annotated[dict[str, float], _doc("Every event type, with its weight.")]
     rating_scale: Annotated[list[float] | None, _doc("The lowest and highest, if declared.")]
     min_judged: Annotated[int, _doc("A worker's `hit_rate` is noise while `judged` is lower.")]
+    shards: Annotated[int, _doc("Among how many shards the users are split.")]
+    missing_shards: Annotated[
+        list[MissingShard], _doc("Those without a live worker. Their users keep their last lists.")
+    ]
     workers: Annotated[list[Worker], _doc("Each live worker, with the figures that it reports.")]
     outsize_users: NotRequired[
         Annotated[

@@ -28,6 +28,12 @@ class WorkerSettings(RegistrySettings):
     data: Path = Path("freshrec-data")
     """The folder for snapshots and the embedded log. The workers of a group may share it."""
 
+    shards: int = Field(default=1, ge=1, le=1024)
+    """Among how many shards the users are split. Raise it only to a multiple."""
+
+    shard: int | None = Field(default=None, ge=0)
+    """Which of them this worker is, from 0."""
+
     snapshot_period: Seconds = Field(default=300, gt=0)
     """The time between snapshots, and so the most that a restart replays."""
 
@@ -79,6 +85,20 @@ class WorkerSettings(RegistrySettings):
         if self.metrics_port and not is_loopback(self.metrics_host) and not self.metrics_key:
             raise ValueError(f"listening on {self.metrics_host} needs metrics_key")
         return self
+
+    @model_validator(mode="after")
+    def _shard_exists(self) -> Self:
+        if (self.shard or 0) >= self.shards:
+            raise ValueError(
+                f"shard is {self.shard}, but with shards = {self.shards} the last one is "
+                f"{self.shards - 1}"
+            )
+        return self
+
+    @property
+    def asked_shard(self) -> tuple[int, int]:
+        """The count and the index of the shard that was named, or else of the whole."""
+        return (1, 0) if self.shard is None else (self.shards, self.shard)
 
     @property
     def start_seconds(self) -> float | None:

@@ -92,13 +92,14 @@ def pointed_at(profile: bytes | None) -> str | None:
     return profile[HEADER.size :].decode() if profile and profile.startswith(_POINTER) else None
 
 
-def whole(progresses: Iterable[Progress], shard: Shard = WHOLE) -> bool:
-    """Whether the partitions that some workers own leave out no id of `shard`."""
+def whole(progresses: Iterable[Progress], *shards: Shard) -> bool:
+    """Whether the partitions that some workers own leave out no id of these shards."""
     owned: defaultdict[tuple[Shard, int], set[int]] = defaultdict(set)
     for each in progresses:
         owned[each.shard, each.partitions].update(each.owned)
     latest = dict(sorted(owned.keys()))  # a topic only gains partitions
-    return not shard.without([at for at, count in latest.items() if len(owned[at, count]) == count])
+    covered = {at for at, count in latest.items() if len(owned[at, count]) == count}
+    return all(shard in covered or not shard.without(covered) for shard in shards)
 
 
 class Heartbeat(NamedTuple):
@@ -110,6 +111,12 @@ class Heartbeat(NamedTuple):
     settings: dict[str, Any]  # `ModelSettings.model_dump(mode="json")`; readers check events by it
     stopped: bool = False  # the last heartbeat of a clean shutdown
     outsize_users: Sequence[tuple[str, float]] = ()  # apart from `health`, which is less private
+    able: bool = False  # it has caught up, and so could take over from other shards
+    writes_until: float = 0.0  # no write of its lands after this wall time
+
+    @property
+    def shard(self) -> Shard:
+        return Shard(self.health.get("shards", 1), self.health.get("shard", 0))
 
     def is_live(self, wall_time: float) -> bool:
         return not self.stopped and wall_time - self.wall_time < LIVE_SECONDS

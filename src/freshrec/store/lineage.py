@@ -9,6 +9,7 @@ from typing import Any
 
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.ranking.view import pack_fields
+from freshrec.shard import WHOLE
 from freshrec.store import keys
 from freshrec.store.backends.keyspace import Command, Expected, Guard, StoreLost
 from freshrec.store.formats import HEADER, LIVE_SECONDS, Manifest, Progress, whole
@@ -151,7 +152,7 @@ class Lineage:
         swept = [each._replace(owned=each.swept) for each in live]
         if not self._stored or not whole(swept, self._stored.progress.shard):
             return
-        if whole(swept):
+        if whole(swept, WHOLE):
             store.expire(guard, [each.stamp for each in store.keys.earlier])
         for part in list(self._parts):
             if int(part.partition(":")[2] or self._stored.generation) < self._stored.generation:

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import orjson
 
@@ -102,6 +102,11 @@ class Store:
     def heartbeats(self) -> list[Heartbeat]:
         """The last heartbeat of each recent worker. See `Heartbeat.is_live`."""
         return list(map(Heartbeat.unpack, self.keyspace.call("HVALS", self.keys.heartbeats)))
+
+    def last_status(self) -> dict[str, Any] | None:
+        """The health and the `wall_time` of the last heartbeat, of whichever release."""
+        stored = self.keyspace.call("GET", self.keys.status)
+        return orjson.loads(stored) if stored else None
 
     def drop_old_heartbeats(self, wall_time: float) -> None:
         for old in self.heartbeats():

@@ -10,6 +10,7 @@ from freshrec.log import Log, LogLost, LogOutage
 from freshrec.metrics.worker import Status, WorkerMetrics
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
+from freshrec.shard import Shard
 from freshrec.store import Store, StoreOutage
 from freshrec.worker.checkpoint.folder import Folder
 from freshrec.worker.checkpoint.recovery import PendingRebuild, Recovery, restore_advice
@@ -40,10 +41,17 @@ class Worker:
     ) -> None:
         if log.topic in settings.sources:
             raise WorkerError(f"{log.topic} is our own topic, so it cannot be one of the sources.")
+        if settings.shard is None and settings.shards > 1:
+            raise WorkerError(
+                f"With {settings.shards} shards, each worker needs its own shard setting, from 0 "
+                f"to {settings.shards - 1}."
+            )
         self.loop: Loop | None = None
-        folder = Folder(settings.data / name)
+        shard = Shard(*settings.asked_shard)
+        metrics.health = replace(metrics.health, shard=shard.index, shards=shard.count)
+        folder = Folder(settings.data / name, shard)
         folder.create()
-        self._group = Group(name, log, store, settings, model, clock)
+        self._group = Group(name, shard, log, store, settings, model, clock)
         self._around = Surroundings(
             settings, model, log, store, folder, self._group, clock, metrics
         )

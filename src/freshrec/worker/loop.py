@@ -58,14 +58,14 @@ class Loop:
         self._consumer = Consumer(
             feed, Decoder(model), settings.sources, state.records.orders, clock, settings
         )
-        self._ownership = Ownership(store, self._consumer, clock, state.engine.learned.shard)
+        self._ownership = Ownership(store, self._consumer, clock, state.shard)
         period = min(model.refresh_period, settings.erasure_period)
         self.publisher = Publisher(state, store, period, clock, metrics)
-        self._saver = Saver(state, folder, log, settings, clock, metrics)
+        self._saver = Saver(state, folder, log, settings, self._group.layout, clock, metrics)
         self._retrainer = Retrainer(state, settings.retrain_period, clock, metrics, folder.path)
         self._scores = Scorekeeper(state.engine, settings.judge_every, clock, metrics)
         self._first_ends = feed.ends
-        self._more_to_write = False
+        self._more_to_write = self._able = False
         self._read_at = self._learned_at = self._reported_at = self._store_retry_at = -math.inf
         self._store_outage = ""
         if state.version:  # as after a rebuild
@@ -148,12 +148,14 @@ class Loop:
         if began < self._store_retry_at:
             return
         try:
-            self._group.beat_if_due(
-                self.publisher.lineage.id, self._metrics.health, self.state.engine
-            )
             position = self._consumer.position
-            self._group.take_part(position, caught_up=covers(position, self._first_ends))
-            guard = self._ownership.guard(self._group.membership)
+            caught_up = covers(position, self._first_ends)
+            self._able |= caught_up and not self._behind
+            self._group.beat_if_due(
+                self.publisher.lineage.id, self._metrics.health, self.state, able=self._able
+            )
+            self._group.take_part(position, caught_up=caught_up)
+            guard = self._ownership.guard(self._group.membership, self._group.layout)
             self.publisher.set_term(self._ownership.term)
             self._more_to_write = bool(guard and self.publisher.flush(guard, behind=self._behind))
             self._store_outage = ""
@@ -162,6 +164,7 @@ class Loop:
         except StoreLost as error:
             self._metrics.count("store_failures", "lost")
             logger.warning("Filling the store again: %s.", str(error).rstrip("."))
+            self._group.layout.lapse()
             self._ownership.end_term()
             self.publisher.set_term(NO_TERM)
         except StoreOutage as error:
@@ -200,6 +203,8 @@ class Loop:
             return "store_outage"
         if not covers(self._consumer.position, self._first_ends):
             return "catching_up"
+        if (standing := self._group.layout.standing) != "writing":
+            return standing
         if not self._group.membership or self._ownership.awaits_share:
             return "joining"
         if self._ownership.catching_up:
@@ -229,6 +234,9 @@ class Loop:
             partitions=sorted(term.owned)
             if self._group.membership and self._ownership.leased
             else [],
+            shard=state.shard.index,
+            shards=state.shard.count,
+            missing_shards=[each.index for each in self._group.layout.missing()],
             store_epoch=xxh3_64_hexdigest(term.store_epoch.encode()),
             events=engine.counts["events"],
             events_per_second=scores.events_per_second(),

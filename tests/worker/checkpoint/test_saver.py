@@ -223,7 +223,7 @@ def test_a_snapshot_that_is_copied_in_wins_over_newer_ones_that_know_less(site, 
     site.stop(site.processes[0])
     expire(site)
     site.keyspace.values.clear()
-    site.broker.generation = 0  # nothing tells of the first model any more
+    site.broker.groups.clear()  # nothing tells of the first model any more
     worker = site.start(data=tmp_path / "other")
     site.send(*ratings(5, users=1))
     site.settle()

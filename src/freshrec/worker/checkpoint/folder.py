@@ -1,6 +1,7 @@
-"""The folder of a deployment's snapshots, which any number of workers may share."""
+"""The folder of a shard's snapshots, which any number of its workers may share."""
 
 import logging
+import re
 import secrets
 import time
 from collections.abc import Sequence, Set
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from freshrec import snapshot
 from freshrec.log import covers
+from freshrec.shard import WHOLE, Shard
 from freshrec.snapshot.file import DRAFT_SUFFIX, unless_removed
 from freshrec.snapshot.fork import remove_drafts
 from freshrec.worker.checkpoint.state import Erasure, Label
@@ -18,6 +20,7 @@ GENERATIONS = 3
 CLEAN_BEFORE_PURGE = 2
 
 _SUFFIX = ".snapshot"
+_SHARD_FOLDER = re.compile(r"shard-(\d+)-of-([1-9]\d*)")
 _HISTORY_DIVISORS = (2, 16, 128)
 
 logger = logging.getLogger(__name__)
@@ -32,11 +35,14 @@ class Saved(NamedTuple):
 class Folder:
     """It may hold snapshots of several models, as after `restore`. Only one model is current."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, root: Path, shard: Shard = WHOLE) -> None:
+        """`root` is the deployment's folder. One of several shards has its own in there."""
+        self.root, self.shard = root, shard
+        self.path = root if shard == WHOLE else root / shard.folder_name
         self.damaged: dict[Path, int] = {}  # with the size at which each was found so
         self.unreadable: dict[Path, str] = {}  # whole, but not for a worker, with the reason
         self.superseded: list[Saved] = []  # of other models, as of the last listing
+        self._others: dict[Shard, Folder] = {}
 
     def create(self) -> None:
         try:
@@ -57,23 +63,42 @@ class Folder:
     def files(self) -> set[Path]:
         return set(self.path.glob(f"*{_SUFFIX}"))
 
-    def snapshots(self) -> list[Saved]:
-        """Those of the current model that are not known to be damaged, the furthest first."""
+    def others(self) -> dict[Shard, "Folder"]:
+        """The folders of the deployment's other shards, and of those that it had before."""
+        names = (_SHARD_FOLDER.fullmatch(path.name) for path in self.root.glob("shard-*"))
+        shards = {WHOLE, *(Shard(int(name[2]), int(name[1])) for name in names if name)}
+        for shard in shards - self._others.keys() - {self.shard}:
+            self._others[shard] = Folder(self.root, shard)
+        return self._others
+
+    def labelled(self) -> list[Saved]:
+        """Every snapshot that is not known to be damaged."""
         found = []
         for path in self.files():
             with unless_removed():
                 if saved := self._labelled(path):
                     found.append(saved)
+        return found
+
+    def snapshots(self, shard: Shard | None = None) -> list[Saved]:
+        """Those of the current model that have all users of our `shard`, the furthest first."""
+        found = [each for each in self.labelled() if each.label.shard.contains(shard or self.shard)]
         labels = [saved.label for saved in found]
         others = {saved.path for saved in found if saved.label.is_superseded(labels)}
         self.superseded = [saved for saved in found if saved.path in others]
         current = (saved for saved in found if saved.path not in others)
         return sorted(current, key=lambda saved: saved.label.rank, reverse=True)
 
+    def inherited(self) -> list[Saved]:
+        """The `snapshots` in other folders from which our shard can be split."""
+        found = [saved for other in self.others().values() for saved in other.snapshots(self.shard)]
+        return sorted(found, key=lambda saved: saved.label.rank, reverse=True)
+
     def mark_damaged(self, path: Path, size: int, error: Exception) -> None:
         """Pass a file over from now on. It is removed once a good snapshot has been added."""
         logger.error("%s. It is passed over.", error, extra={"snapshot": path.name})
-        self.damaged[path] = size
+        owner = next((each for each in self._others.values() if each.path == path.parent), self)
+        owner.damaged[path] = size
 
     def thin(self, wall_time: float, history: float) -> None:
         """Keep the best few, and for a rebuild the first of the last two spans of some lengths.
@@ -88,7 +113,7 @@ class Folder:
             kept.update(path for number, path in first.items() if number >= wall_time // span - 1)
         restored_at = found[0].label.restored_at if found else 0
         old = [s for s in self.superseded if max(s.label.time, restored_at) < wall_time - history]
-        self._remove([*self.damaged, *(s.path for s in (*found, *old) if s.path not in kept)])
+        self.remove([*self.damaged, *(s.path for s in (*found, *old) if s.path not in kept)])
         self.remove_drafts()
 
     def purge(self, erasure: Erasure, orders: Set[str]) -> bool:
@@ -97,8 +122,8 @@ class Folder:
         clean = [saved for saved in found if covers(saved.label.position, erasure.position)]
         if sum(orders <= set(saved.label.orders) for saved in clean) < CLEAN_BEFORE_PURGE:
             return False
-        unclean = [saved.path for saved in (*found, *self.superseded) if saved not in clean]
-        self._remove([*unclean, *self.damaged, *self.unreadable])
+        unclean = [saved.path for saved in self.labelled() if saved not in clean]
+        self.remove([*unclean, *self.damaged, *self.unreadable])
         self.remove_drafts(begun_before=erasure.time)
         return True
 
@@ -126,12 +151,24 @@ class Folder:
             self.mark_damaged(path, size, error)
         return None
 
-    def _remove(self, paths: Sequence[Path]) -> None:
+    def remove(self, paths: Sequence[Path]) -> None:
         for path in paths:
             with unless_removed():
                 path.unlink()
             self.damaged.pop(path, None)
             self.unreadable.pop(path, None)
+
+
+def lacks_users(path: Path, held: Shard, shard: Shard) -> str:
+    """Why `shard` cannot start from a snapshot, and what can."""
+    wanted = "every user" if shard == WHOLE else f"the users of {shard}"
+    return (
+        f"{path} is of {held}, and so does not hold {wanted}. It serves that shard, or "
+        f"shards {held.index} and {held.index + held.count} of {2 * held.count}, and so on for any "
+        f"multiple of {held.count}. Correct shards and shard, or copy in a snapshot that holds "
+        f"{wanted}. To change to another number of shards, use `freshrec dump` and `import` with "
+        "a new name and topic, or learn the log again after `freshrec restore --empty`."
+    )
 
 
 def _stamp(wall_time: float) -> str:

@@ -37,7 +37,7 @@ def outcome(order: Rebuild, store: Store) -> Literal["waiting", "replaying", "do
         return "refused"
     if not met:
         return "waiting"
-    ready = all(worker["status"] == "ready" for worker in workers)
+    ready = all(worker["status"] in ("ready", "waiting", "replaced") for worker in workers)
     return "done" if ready and len(met) == len(workers) else "replaying"
 
 

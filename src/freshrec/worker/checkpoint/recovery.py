@@ -18,7 +18,7 @@ from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
 from freshrec.snapshot.file import unless_removed
 from freshrec.store import Store
-from freshrec.worker.checkpoint.folder import Folder, Saved
+from freshrec.worker.checkpoint.folder import Folder, Saved, lacks_users
 from freshrec.worker.checkpoint.state import Label, Records, State
 from freshrec.worker.errors import WorkerError
 
@@ -62,6 +62,8 @@ class Recovery:
                 raise LogLost(f"{error} {restore_advice(self._folder)}") from error
         if self._folder.unreadable:
             raise WorkerError(min(self._folder.unreadable.values()))
+        if lacking := self._lacking():
+            raise WorkerError(lacks_users(lacking.path, lacking.label.shard, self._folder.shard))
         self._log.create()
         if not self._log_suffices(tried):
             raise WorkerError(self._missing_model())
@@ -113,15 +115,24 @@ class Recovery:
         """Listed anew each time, since other workers add and remove files meanwhile.
 
         All are of one model, even if its snapshots turn out to be damaged and another's are left.
+        Those of a wider shard come last, as they take more memory.
         """
         tried: dict[Path, Label] = {}
-        while left := [
-            saved
-            for saved in self._folder.snapshots()
-            if saved.path not in tried and not saved.label.is_superseded(tried.values())
-        ]:
-            tried[left[0].path] = left[0].label
-            yield left[0]
+        while True:
+            found = [*self._folder.snapshots(), *self._folder.inherited()]
+            labels = [*tried.values(), *(saved.label for saved in found)]
+            left = (each for each in found if each.path not in tried)
+            if not (saved := next((x for x in left if not x.label.is_superseded(labels)), None)):
+                return
+            tried[saved.path] = saved.label
+            yield saved
+
+    def _lacking(self) -> Saved | None:
+        """A snapshot that was meant for us, but lacks our users. A sibling's own are not."""
+        ours = self._folder
+        others = (each for shard, each in ours.others().items() if shard.count != ours.shard.count)
+        found = (saved for folder in (ours, *others) for saved in folder.labelled())
+        return next((each for each in found if not each.label.shard.contains(ours.shard)), None)
 
     def _from(self, saved: Saved) -> tuple[State, Feed] | None:
         with ExitStack() as stack:
@@ -132,6 +143,7 @@ class Recovery:
                     state = State.restore(self._model, saved.label, *snapshot.read(saved.path))
                     fields = {"snapshot": saved.path.name, "events": state.engine.counts["events"]}
                     logger.info("Loaded a snapshot.", extra=fields)
+                    state.narrow(self._folder.shard)
                     stack.pop_all()
                     return _opened(state, feed)
             except (snapshot.SnapshotError, DamagedStateError) as error:
@@ -146,12 +158,15 @@ class Recovery:
         if damaged:
             label = damaged[0]
             return not label.restored_at and self._holds(label.origin, topic_ids(label.identity))
-        heartbeats = sorted(self._store.heartbeats(), key=lambda each: each.wall_time)
+        shard, name = self._folder.shard, self._folder.root.name
+        heartbeats = self._store.heartbeats()
+        heartbeats.sort(key=lambda each: (each.shard.overlaps(shard), each.wall_time))
         if known := [each.health for each in heartbeats if each.health["items"]]:
             last = known[-1]
             origin, identity = decode_position(last["origin"]), {last["topic"]: last["topic_id"]}
             return not last.get("restored") and self._holds(origin, identity)
-        if not (self._folder.damaged or self._log.was_read_by(self._folder.path.name)):
+        groups = {each.named(name) for each in shard.ancestors()}
+        if not (self._folder.damaged or any(map(self._log.was_read_by, groups))):
             return True
         # Where it began is unknown. Nothing is missing if the message before our start is there.
         with closing(self._read({}, {})) as feed:
@@ -165,12 +180,12 @@ class Recovery:
         return True
 
     def _missing_model(self) -> str:
-        path = self._folder.path
+        path, name = self._folder.path, self._folder.root.name
         cause = (
             f"Every snapshot in {path} is damaged, and the log does not hold all that they had "
             "learned."
             if self._folder.damaged
-            else f"There is no snapshot in {path}, but a model named {path.name} has run before, "
+            else f"There is no snapshot in {path}, but a model named {name} has run before, "
             "and the log does not hold all that it had learned. Check the data, topic and name "
             "settings, and that the volume is mounted."
         )
@@ -183,7 +198,9 @@ class Recovery:
     def _from_nothing(self, origin: Position, identity: Identity) -> tuple[State, Feed]:
         feed = self._read(origin, identity)
         logger.info("Learning from the start of the log.")
-        return _opened(State(Engine(self._model, secrets.token_bytes(32))), feed)
+        engine = Engine(self._model, secrets.token_bytes(32))
+        engine.narrow(self._folder.shard)
+        return _opened(State(engine), feed)
 
     def _read(self, position: Position, identity: Identity) -> Feed:
         settings = self._settings
@@ -197,7 +214,7 @@ class Recovery:
 
 def restore_advice(folder: Folder) -> str:
     """The way on after `LogLost`."""
-    if not (found := folder.snapshots()):
+    if not (found := folder.snapshots() or folder.inherited()):
         return "To start a new model from what the log holds, run `freshrec restore --empty`."
     return (
         f"To keep the model and go on, run `freshrec restore {shlex.quote(str(found[0].path))}` "

@@ -38,8 +38,8 @@ class Requests:
         self._lock = None
 
 
-def request_snapshot(folder: Folder) -> None:
-    """If a worker is running on `folder`, wait until it has tried to save."""
+def request_snapshot(folder: Folder) -> bool:
+    """If a worker is running on `folder`, wait until it has tried to save, and say so."""
     request, began = folder.path / _REQUEST, time.time()
     with suppress(OSError):  # no worker has run there, or it is a backup that cannot be written
         if _has_worker(folder.path):
@@ -50,7 +50,9 @@ def request_snapshot(folder: Folder) -> None:
             elif time.time() > began + _PATIENCE_SECONDS:
                 break
             time.sleep(0.05)
-        request.unlink()
+        request.unlink(missing_ok=True)
+        return _has_worker(folder.path)
+    return False
 
 
 def _has_worker(folder: Path) -> bool:

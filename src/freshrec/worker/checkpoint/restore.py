@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
@@ -14,19 +14,28 @@ from freshrec.log import Identity, Log, LogLost, Position, covers, same_topic
 from freshrec.log.identity import bookmarks, identity_of, topic_ids
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
-from freshrec.worker.checkpoint.folder import Folder
+from freshrec.shard import Shard
+from freshrec.worker.checkpoint.folder import Folder, Saved, lacks_users
 from freshrec.worker.checkpoint.state import Erasure, Label, RelearningLog, State
+from freshrec.worker.errors import WorkerError
 
 _TICK_SECONDS = 0.001  # of Kafka's timestamps
 
 
-def load(path: Path, overrides: Mapping[str, Any]) -> State:
-    """A worker's snapshot or a `Recommender.save` file, under its own settings but for these."""
+def load(path: Path, overrides: Mapping[str, Any], shards: Iterable[Shard] = ()) -> State:
+    """A worker's snapshot or a `Recommender.save` file, under its own settings but for these.
+
+    Raises `WorkerError` unless it has all users of `shards`.
+    """
     label, (meta, arrays) = snapshot.read_label(path), snapshot.read(path)
     settings = ModelSettings(**meta.get("engine", meta)["settings"] | overrides)
     if label:
-        return State.restore(settings, Label.unpack(label), meta, arrays)
-    return State(Engine.restore(settings, meta, arrays, RelearningLog()))
+        state = State.restore(settings, Label.unpack(label), meta, arrays)
+    else:
+        state = State(Engine.restore(settings, meta, arrays, RelearningLog()))
+    if lacking := next((each for each in shards if not state.shard.contains(each)), None):
+        raise WorkerError(lacks_users(path, state.shard, lacking))
+    return state
 
 
 class Restore:
@@ -42,19 +51,22 @@ class Restore:
 
     def empty(self, model: ModelSettings) -> State:
         state = State(Engine(model, secrets.token_bytes(32)))
+        state.narrow(self._folder.shard)
         self._move(state)
         state.origin = state.position
-        if self._folder.snapshots():
+        if self._current():
             state.restored_at = time.time()
             self._carry_erasures(state)
         return state
 
     def attach(self, state: State) -> State:
+        """`state` must have all users of the folder's shard."""
         before = state.label(0)
+        state.narrow(self._folder.shard)
         self._move(state)
         # What the model holds can no longer be learned again from a place in this log.
         state.origin, state.restored_at = {}, time.time()
-        if (current := self._folder.snapshots()) and current[0].label._replace(time=0) != before:
+        if (current := self._current()) and current.label._replace(time=0) != before:
             self._carry_erasures(state)
         return state
 
@@ -63,12 +75,20 @@ class Restore:
         if records.erasures:  # other files may still hold those users
             records.erasures = [Erasure(now, state.position)]
         records.read_before = {}
-        if current := self._folder.snapshots():  # another machine's clock may be ahead
-            state.restored_at = max(state.restored_at, current[0].label.restored_at + 1)
+        state.attached_at = now
+        if current := self._current():  # another machine's clock may be ahead
+            state.restored_at = max(state.restored_at, current.label.restored_at + 1)
         self._folder.create()
         path = self._folder.new_path(now)
         snapshot.write(path, *state.contents(), state.label(now).pack())
         return path
+
+    def _current(self) -> Saved | None:
+        """The best snapshot of the model that has our users now, under any number of shards."""
+        ours = self._folder
+        folders = [ours, *(each for at, each in ours.others().items() if at.overlaps(ours.shard))]
+        found = [saved for folder in folders for saved in folder.snapshots()[:1]]
+        return max(found, key=lambda each: (each.label.restored_at, each.label.rank), default=None)
 
     def _move(self, state: State) -> None:
         """Move `state` to a place from which the log can be read."""
@@ -152,7 +172,9 @@ class Restore:
 
     def _carry_erasures(self, state: State) -> None:
         """Users whom the folder's present model has forgotten must not come back."""
-        path = self._folder.snapshots()[0].path
+        current = self._current()
+        assert current
+        path = current.path
         try:
             present = load(path, {})
             key, cutoffs = present.engine.erasures()

@@ -11,10 +11,12 @@ from freshrec.log.sqlite import SqliteLog
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.settings.worker import WorkerSettings
 from freshrec.snapshot.fork import ForkedWrite
+from freshrec.worker.checkpoint import leftovers
 from freshrec.worker.checkpoint.folder import Folder, Saved
 from freshrec.worker.checkpoint.requests import Requests
 from freshrec.worker.checkpoint.state import Erasure, State
 from freshrec.worker.clock import Clock
+from freshrec.worker.group.layout import Layout
 
 _LOOK_SECONDS = 1.0
 _REST_RATIO = 4  # a snapshot that took a minute is followed by no other for four
@@ -45,9 +47,12 @@ class Saver:
         folder: Folder,
         log: Log,
         settings: WorkerSettings,
+        layout: Layout,
         clock: Clock,
         metrics: WorkerMetrics,
     ) -> None:
+        self._layout = layout
+        self._left_over_since = math.inf  # the first erasure that a wider shard's files still lack
         self.newest: Saved | None = next(iter(folder.snapshots()), None)
         self.failures = 0  # in a row
         self.problem = ""
@@ -75,7 +80,7 @@ class Saver:
     @property
     def erasure_overdue(self) -> bool:
         oldest = self._clock.wall() - self._settings.erasure_period
-        return any(each.time < oldest for each in self._owed())
+        return self._left_over_since < oldest or any(each.time < oldest for each in self._owed())
 
     def note_erasure(self, arrival: float) -> None:
         """The log up to the present position names a user who is to be forgotten."""
@@ -109,6 +114,7 @@ class Saver:
                 return
             if now > self._looked_at + _LOOK_SECONDS:
                 self._look_at_folder()
+                self._clear_leftovers()
             if (not behind and self._erasure_needs_snapshot()) or self._is_due(now):
                 self._begin()
         except (OSError, LogOutage) as error:
@@ -149,6 +155,16 @@ class Saver:
         if lost or self._requested:
             self._saved_version = -1
             self.save_soon()
+
+    def _clear_leftovers(self) -> None:
+        if not self.newest:
+            return
+        erasure = [self._purged, *self._reachable()][-1]
+        before = self._clock.wall() - self._settings.snapshot_history
+        if leftovers.clear(self._folder, self._layout, before, erasure):
+            self._left_over_since = math.inf
+        elif erasure:
+            self._left_over_since = min(self._left_over_since, erasure.time)
 
     def _is_due(self, now: float) -> bool:
         """In a shared folder the workers take turns, since any snapshot serves them all."""

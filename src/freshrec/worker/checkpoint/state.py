@@ -12,6 +12,7 @@ from freshrec.engine.engine import Engine
 from freshrec.events.batch import Forget, Rebuild, Retrain
 from freshrec.log import Identity, Position, decode_position, encode_position
 from freshrec.settings.model import ModelSettings
+from freshrec.shard import WHOLE, Shard
 from freshrec.snapshot.file import Arrays, Meta
 from freshrec.worker.consume.consumer import Arrived
 from freshrec.worker.consume.dead_letters import DeadLetters
@@ -41,15 +42,18 @@ class Label(NamedTuple):
     last_arrival: float  # of any message that it has learned or left out
     orders: list[str]  # the ids of the orders to rebuild that it has obeyed or refused
     restored_at: float = 0.0  # when `restore` attached the model to this log, if it did
+    attached_at: float = 0.0  # the same, also for an empty model that replaced no snapshot
+    shard: Shard = WHOLE  # it has all users of this one
 
     def pack(self) -> Meta:
         places = {name: encode_position(getattr(self, name)) for name in ("position", "origin")}
-        return self._asdict() | places
+        return self._asdict() | places | {"shard": asdict(self.shard)}
 
     @classmethod
     def unpack(cls, packed: Meta) -> Self:
         position, origin = map(decode_position, (packed["position"], packed["origin"]))
-        return cls(**packed)._replace(position=position, origin=origin)
+        shard = Shard(**packed.get("shard", {}))
+        return cls(**packed)._replace(position=position, origin=origin, shard=shard)
 
     def is_superseded(self, others: Iterable["Label"]) -> bool:
         """Whether another is of a model that was restored later, or began earlier in the log."""
@@ -138,7 +142,18 @@ class State:
     retrains: Retrains = field(default_factory=Retrains)
     records: Records = field(default_factory=Records)
     restored_at: float = 0.0  # as in `Label`
+    attached_at: float = 0.0
     version: int = 0  # rises with every change since the start or the load
+
+    @property
+    def shard(self) -> Shard:
+        return self.engine.learned.shard
+
+    def narrow(self, shard: Shard) -> None:
+        """Keep for good only the users of `shard`, which lies within the present one."""
+        if shard != self.shard:
+            self.engine.narrow(shard)
+            self.version += 1
 
     def learn(self, arrived: Arrived, judge_every: int) -> Changes | None:
         """Move to `arrived.position`. Its `removed` then names every id that a `forget` named."""
@@ -168,8 +183,9 @@ class State:
 
     def label(self, wall_time: float) -> Label:
         places = self.position, self.origin, self.identity
-        return Label(
-            wall_time, *places, self.last_arrival, self.records.order_ids, self.restored_at
+        label = Label(wall_time, *places, self.last_arrival, self.records.order_ids)
+        return label._replace(
+            restored_at=self.restored_at, attached_at=self.attached_at, shard=self.shard
         )
 
     def contents(self) -> tuple[Meta, Arrays]:
@@ -191,5 +207,6 @@ class State:
             Retrains.unpack(meta["retrains"]),
             Records.unpack(meta["records"]),
             label.restored_at,
+            label.attached_at,
             version=bool(engine.relearned),  # so that the result is saved
         )

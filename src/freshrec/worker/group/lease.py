@@ -5,6 +5,7 @@ write our ids, or the store forget, we ask for the log's ends and learn up to th
 wrote before cannot have known more. The store refuses a write that comes after its lease.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -18,6 +19,7 @@ from freshrec.shard import WHOLE, Shard
 from freshrec.store import Guard, Store
 from freshrec.worker.clock import Clock
 from freshrec.worker.consume.consumer import Consumer
+from freshrec.worker.group.layout import Layout
 
 _HANDOVER_SECONDS = 4.0
 
@@ -71,6 +73,7 @@ class Ownership:
         self.term = NO_TERM  # the part of the share that the worker has caught up for
         self.leased = False
         self._began = 0.0
+        self._asked_at = math.inf  # the wall time at which it last asked for the log's ends
         self._membership: Membership | None = None
         self._store, self._consumer, self._clock = store, consumer, clock
         self._coming: tuple[Term, Position] | None = None
@@ -85,15 +88,18 @@ class Ownership:
         empty = not self.catching_up and not self.term.owned
         return not self.leased or (empty and self._clock.now() < self._began + _HANDOVER_SECONDS)
 
-    def guard(self, membership: Membership | None) -> Guard | None:
+    def guard(self, membership: Membership | None, layout: Layout) -> Guard | None:
         """The conditions for writing in `term` now, or None. May raise `StoreOutage`."""
-        if membership is not self._membership:
+        if layout.standing != "writing":
+            membership = None
+        if membership is not self._membership or layout.others_wrote_since(self._asked_at):
             self._membership, self.leased = membership, False
             self.end_term()
         if membership is None:
             return None
         share = membership.share()
-        self.leased = self._clock.now() < share.lease_until
+        lease_until = min(share.lease_until, layout.lease_until)
+        self.leased = self._clock.now() < lease_until
         if share.count != self.term.count:
             self.term = NO_TERM
         if not self.term.owned.items() <= share.since.items():
@@ -108,10 +114,10 @@ class Ownership:
             # In this order: the share, the store's epoch, and only then the ends.
             term = Term(*wanted, self._store.epoch(), self._shard)
             if (ends := self._consumer.fetch_ends()) is not None:
-                self._coming = term, ends
+                self._coming, self._asked_at = (term, ends), self._clock.wall()
         if self._coming and covers(self._consumer.position, self._coming[1]):
             self.term, self._coming, self._began = self._coming[0], None, self._clock.now()
-        return None if self.term is NO_TERM else Guard(self.term.store_epoch, share.lease_until)
+        return None if self.term is NO_TERM else Guard(self.term.store_epoch, lease_until)
 
     def end_term(self) -> None:
-        self.term, self._coming = NO_TERM, None
+        self.term, self._coming, self._asked_at = NO_TERM, None, math.inf
