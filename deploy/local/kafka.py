@@ -46,7 +46,7 @@ class Kafka(Process):
 
     `benchmark` gives up a quick start for the JVM's full speed. `secure` adds a listener at
     `secure_address`, with TLS under `certificate` and SASL (PLAIN or SCRAM-SHA-512) for `username`
-    and `password`.
+    and `password`. It also takes OAUTHBEARER, with any unsigned JWT of the scope `kafka`.
     """
 
     def __init__(
@@ -97,13 +97,19 @@ class Kafka(Process):
         return {
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": keystore.name,
-            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+            "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
             "listener.name.secure.plain.sasl.jaas.config": (
                 f'{modules}.plain.PlainLoginModule required user_{self.username}="{self.password}";'
             ),
             "listener.name.secure.scram-sha-512.sasl.jaas.config": (
                 f"{modules}.scram.ScramLoginModule required;"
             ),
+            "listener.name.secure.oauthbearer.sasl.jaas.config": (
+                f"{modules}.oauthbearer.OAuthBearerLoginModule required "
+                'unsecuredLoginStringClaim_sub="broker" unsecuredValidatorRequiredScope="kafka";'
+            ),
+            # Without a limit of its own, the broker lets a session outlive its token.
+            "listener.name.secure.oauthbearer.connections.max.reauth.ms": 3_600_000,
         }
 
 

@@ -138,17 +138,69 @@ def test_only_committed_transactions_are_read(kafka_log, producer, topic, closed
     assert read == [b"kept"]
 
 
-def test_a_record_the_client_cannot_unpack_is_passed(kafka_log, kcat, closed):
+BAD_HEADER = "-H", b"\xff=a header name that is not UTF-8"
+
+
+def test_a_header_that_the_client_cannot_unpack_costs_no_message(kafka_log, kcat, closed):
     log = kafka_log(partitions=1)
     log.append([("u", b"before")])
-    kcat([b"poison"], "-H", b"\xff=a header name that is not UTF-8")
-    log.append([("u", b"after")])
+    sent = [b"before"]
+    for codec in ["none", "gzip", "snappy", "lz4", "zstd"]:
+        lines = [f"{codec} {n} {'again ' * 50}".encode() for n in range(1000)]
+        kcat(lines, "-z", codec, "-k", "key", *BAD_HEADER)
+        sent += lines
     feed = closed(log.read({}))
     read = values(feed.poll(30))
     feed.pause(feed.position)  # the client would now forget its error, and spin
     feed.poll(0)
     feed.resume(feed.position)
-    assert read + values(drain(feed)) == [b"before", None, b"after"]
+    assert read + values(drain(feed)) == sent
+
+    log.append([("u", b"after")])
+    (partition,) = feed.position
+    within_a_batch = closed(log.read({partition: 4500}))
+    assert values(drain(within_a_batch)) == [*sent[4500:], b"after"]
+    assert values(drain(closed(log.read(feed.position, identity=feed.identity)))) == [b"after"]
+
+
+def test_past_such_a_header_all_is_read_as_the_consumer_reads_it(
+    kafka_log, kcat, producer, topic, closed
+):
+    log = kafka_log(partitions=2)
+    log.create()
+    kcat([b"first"], "-p", "0", *BAD_HEADER)
+    writer = producer(transactional_id=topic)
+    writer.init_transactions()
+    for value in b"kept", b"aborted", None, b"aborted":
+        writer.begin_transaction()
+        for number in range(2):
+            writer.send(topic, value, b"key", [("trace", b"1")], number).get(30)
+        (writer.abort_transaction if value == b"aborted" else writer.commit_transaction)()
+    wait_until(lambda: sum(log.fetch_ends().values()) == 17, "the last markers")
+    plain, usual = closed(log.read({})), closed(log.read({(topic, 0): 2}))
+    read = [
+        {(c.partition, *row) for c in drain(feed) for row in zip(*c[1:4], strict=True)}
+        for feed in (plain, usual)
+    ]
+    assert len(read[1]) == 3 and read[1] < read[0]
+    assert {row[1] for row in read[0] - read[1]} == {b"first", b"kept"}
+    assert plain.identity == usual.identity
+
+    plain._plain_until = 0
+    log.append([("u", b"with the consumer again")])
+    assert values(drain(plain)) == [b"with the consumer again"]
+
+
+def test_a_batch_that_fails_its_checksum_stops_the_feed(broker, kafka_log, admin, topic, closed):
+    log = kafka_log(partitions=1)
+    for value in b"sound", b"damaged":
+        log.append([("u", value)])
+    with next((broker.folder / "data" / f"{topic}-0").glob("*.log")).open("r+b") as segment:
+        segment.seek(segment.read().index(b"damaged"))
+        segment.write(b"D")
+    with pytest.raises(LogError, match="offset 1: it fails its checksum"):
+        poll_for_ever(closed(log.read({})))
+    admin.delete_topics([topic])
 
 
 def test_source_topics_are_read_from_the_start_time(kafka_log, admin, producer, topic, closed):

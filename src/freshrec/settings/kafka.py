@@ -1,13 +1,16 @@
 """Settings of the Kafka connection and of our own topic."""
 
 import re
+import shlex
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, FilePath, SecretStr, field_validator, model_validator
 
-from freshrec.settings.fields import Seconds, SettingsGroup
+from freshrec.settings.fields import HttpAddress, Seconds, SettingsGroup
 
 TopicName = Annotated[str, Field(pattern=r"^[a-zA-Z0-9._-]{1,249}$")]
+_ExtensionName = Annotated[str, Field(pattern=r"^[a-zA-Z]+$")]
+_ExtensionValue = Annotated[str, Field(pattern=r"^[ -~]+$")]
 _BROKER = re.compile(r"([\w.-]+|\[[\w:.%]+\])(:(?P<port>\d{1,5}))?")
 
 
@@ -34,7 +37,7 @@ class KafkaSettings(SettingsGroup):
     """How long to wait for the brokers before reporting an outage."""
 
     kafka_tls: bool | None = None
-    """Connect with TLS. By default on when a password or a certificate file is given."""
+    """Connect with TLS. By default on when a login or a certificate file is given."""
 
     kafka_ca_file: FilePath | None = None
     """PEM certificates that the brokers' must chain to, in place of the system's."""
@@ -48,14 +51,26 @@ class KafkaSettings(SettingsGroup):
     kafka_key_password: SecretStr | None = None
     """The password of that private key."""
 
-    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
-    """The SASL mechanism for kafka_username and kafka_password."""
+    kafka_sasl: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
+    """The SASL mechanism. kafka_oauth_url and kafka_oauth_command imply OAUTHBEARER."""
 
     kafka_username: str | None = None
-    """The SASL user."""
+    """The SASL user, or the OAuth client's id."""
 
     kafka_password: SecretStr | None = None
-    """The SASL password."""
+    """The SASL password, or the OAuth client's secret."""
+
+    kafka_oauth_url: HttpAddress | None = None
+    """The OAuth token endpoint, which is asked with kafka_username and kafka_password."""
+
+    kafka_oauth_parameters: dict[str, str] = Field(default_factory=dict)
+    """Further fields of that request, such as scope or audience."""
+
+    kafka_oauth_command: SecretStr | None = None
+    """In place of an endpoint, a command that prints a token, as for Amazon MSK's IAM."""
+
+    kafka_oauth_extensions: dict[_ExtensionName, _ExtensionValue] = Field(default_factory=dict)
+    """SASL extensions to send with the token, such as Confluent Cloud's logicalCluster."""
 
     @field_validator("kafka")
     @classmethod
@@ -73,6 +88,25 @@ class KafkaSettings(SettingsGroup):
     def _any_case(cls, mechanism: object) -> object:
         return mechanism.upper() if isinstance(mechanism, str) else mechanism
 
+    @field_validator("kafka_oauth_command")
+    @classmethod
+    def _words(cls, command: SecretStr | None) -> SecretStr | None:
+        if command is not None and not shlex.split(command.get_secret_value()):
+            raise ValueError("name a program")
+        return command
+
+    @model_validator(mode="after")
+    def _one_source_of_tokens(self) -> Self:
+        url, command = self.kafka_oauth_url, self.kafka_oauth_command
+        oauth = self.kafka_oauth_parameters or self.kafka_oauth_extensions
+        if (oauth or self.mechanism == "OAUTHBEARER") and bool(url) == bool(command):
+            raise ValueError("OAUTHBEARER needs either kafka_oauth_url or kafka_oauth_command")
+        if url and not (self.kafka_username and self.kafka_password):
+            raise ValueError("kafka_oauth_url needs kafka_username and kafka_password")
+        if "kafka_sasl" in self.model_fields_set and self.mechanism not in (None, self.kafka_sasl):
+            raise ValueError(f"kafka_sasl is {self.kafka_sasl}, which takes no token")
+        return self
+
     @model_validator(mode="after")
     def _complete_credentials(self) -> Self:
         if (self.kafka_username is None) != (self.kafka_password is None):
@@ -84,7 +118,14 @@ class KafkaSettings(SettingsGroup):
         return self
 
     @property
+    def mechanism(self) -> str | None:
+        """That of SASL, if there is a login."""
+        if self.kafka_oauth_url or self.kafka_oauth_command or self.kafka_sasl == "OAUTHBEARER":
+            return "OAUTHBEARER"
+        return None if self.kafka_password is None else self.kafka_sasl
+
+    @property
     def uses_tls(self) -> bool:
         if self.kafka_tls is not None:
             return self.kafka_tls
-        return any((self.kafka_password, self.kafka_ca_file, self.kafka_cert_file))
+        return any((self.mechanism, self.kafka_ca_file, self.kafka_cert_file))

@@ -9,8 +9,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.net import KafkaNetClient
 
 from freshrec.log.errors import LogError, LogOutage
+from freshrec.log.kafka.tokens import Tokens
 from freshrec.settings.kafka import KafkaSettings
 
 # The client's other errors, retriable by its account or not, are from brokers coming and going.
@@ -52,13 +54,17 @@ class Clients:
             "security_protocol": "SSL" if settings.uses_tls else "PLAINTEXT",
             "ssl_context": _tls(settings) if settings.uses_tls else None,
         }
-        if settings.kafka_password is not None:
-            self._shared |= {
-                "security_protocol": f"SASL_{self._shared['security_protocol']}",
-                "sasl_mechanism": settings.kafka_sasl,
-                "sasl_plain_username": settings.kafka_username,
-                "sasl_plain_password": settings.kafka_password.get_secret_value(),
-            }
+        self._tokens = Tokens(settings) if settings.mechanism == "OAUTHBEARER" else None
+        self._login = "kafka_username, kafka_password, kafka_sasl"  # the settings, for advice
+        if settings.mechanism:
+            self._shared["security_protocol"] = f"SASL_{self._shared['security_protocol']}"
+            self._shared["sasl_mechanism"] = settings.mechanism
+        if self._tokens:
+            self._shared["sasl_oauth_token_provider"] = self._tokens
+            self._login = "the token's audience and scope, kafka_oauth_extensions"
+        elif settings.kafka_password is not None:
+            self._shared["sasl_plain_username"] = settings.kafka_username
+            self._shared["sasl_plain_password"] = settings.kafka_password.get_secret_value()
 
     def admin(self) -> KafkaAdminClient:
         return self._open(KafkaAdminClient)
@@ -79,6 +85,16 @@ class Clients:
             **options,
         )
 
+    def network(self) -> KafkaNetClient:
+        """What the other clients send their requests through."""
+
+        def connected(kafka_client: Any, **config: object) -> Any:
+            network = kafka_client(**config)
+            network.check_version(timeout_ms=self.timeout_ms)
+            return network
+
+        return self._open(connected)
+
     @contextmanager
     def explained(self, doing: str) -> Iterator[None]:
         """Turns a client's error into a `LogOutage` if waiting may help, or else a `LogError`."""
@@ -87,19 +103,25 @@ class Clients:
         except errors.KafkaError as error:
             cause = f"Cannot {doing} at {self.settings.kafka}: {str(error).rstrip('.')}."
             if isinstance(error, errors.SaslAuthenticationFailedError):
-                advice = "Check kafka_username, kafka_password and kafka_sasl."
-                raise LogError(f"{cause} {advice}") from error
+                if self._tokens:  # it may have been revoked, and the next one be good
+                    self._tokens.renew_soon()
+                kind = LogOutage if self._tokens else LogError
+                raise kind(f"{cause} Check {self._login} and kafka_tls.") from error
             if isinstance(error, errors.AuthorizationError):
                 raise LogError(f"{cause} Grant the access that docs/kafka.md lists.") from error
+            if self._tokens and self._tokens.failure:
+                cause += f" {self._tokens.failure}"
             lasting = isinstance(error, _REFUSALS) and not isinstance(error, _PASSING)
             raise (LogError if lasting else LogOutage)(cause) from error
 
     def _open(self, kind: Any, **options: object) -> Any:
+        if self._tokens:
+            self._tokens.current()  # or its failure would show only as a timeout
         # A client that fails to connect would leave its I/O thread running, out of our reach.
         networks = []
 
         def network(**config: object) -> object:
-            networks.append(kind.DEFAULT_CONFIG["kafka_client"](**config))
+            networks.append(KafkaNetClient(**config))
             return networks[-1]
 
         try:
@@ -127,9 +149,11 @@ class Clients:
             return LogOutage(f"{cause}: TLS fails ({error}). Check the port and kafka_tls.")
         except OSError as error:
             return LogOutage(f"{cause}: {error.strerror or error}. Is it running?")
+        if self._tokens:
+            self._tokens.renew_soon()
         return LogOutage(
             f"{cause}: it accepts a connection but does not let us in. Unless it is starting, "
-            "check kafka_username, kafka_password, kafka_sasl and kafka_tls."
+            f"check {self._login} and kafka_tls."
         )
 
 

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 from kafka import errors
 
@@ -13,14 +13,19 @@ from freshrec.log.checks import check_offset, check_start_time, check_topics, cu
 from freshrec.log.errors import LogError, LogLost, LogOutage
 from freshrec.log.identity import Bookmark, Identity, bookmarks, identity_of
 from freshrec.log.interface import Chunk
+from freshrec.log.kafka.bookmarks import bookmarks_at
 from freshrec.log.kafka.clients import Clients
-from freshrec.log.kafka.records import Columns, Records, Undecodable, bookmarks_at
+from freshrec.log.kafka.plain_fetch import PlainFetch
+from freshrec.log.kafka.records import Columns, Records, Undecodable
 from freshrec.log.kafka.topics import Survey, first_offsets, offsets_at, survey
 from freshrec.log.position import Partition, Position
 
 _SURVEY_SECONDS = 1.0
 _SILENCE_SECONDS = 3.0  # after so long without a survey, the brokers may have been restored
 _WAIT_SECONDS = 0.1  # the longest wait inside the client, which does not return for a marker
+_PLAIN_SECONDS = 30.0  # without the consumer, once it has met what it cannot unpack
+
+Reader = Records | PlainFetch
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +62,12 @@ class KafkaFeed:
             # Or a partition would have none until its next message, as after an upgrade.
             unmarked = (position.keys() & self._position.keys()) - saved.keys()
             self._bookmarks |= self._bookmarks_at({each: position[each] - 1 for each in unmarked})
-            self._records: Records | None = Records(clients, self._position, ahead=True)
+            self._records: Reader | None = Records(clients, self._position)
         except BaseException:
             self._admin.close()
             raise
         self._paused: set[Partition] = set()
-        self._ahead = True
+        self._plain_until = -math.inf
         self._high_water: Position = {}  # as it was before the running survey
         self._blocked: set[Partition] = set()  # those with an open transaction
         self._surveyor = ThreadPoolExecutor(1, "freshrec-survey")
@@ -160,9 +165,11 @@ class KafkaFeed:
 
     def _chunks(self, wait: float) -> list[Chunk]:
         # After any failure the consumer is replaced, and the new one starts at our own position.
-        if self._records is None:
+        kind = PlainFetch if time.monotonic() < self._plain_until else Records
+        if self._records is None or not isinstance(self._records, kind):
+            self._disconnect()
             self._unchecked = set(self._bookmarks)
-            self._records = Records(self._clients, self._position, ahead=self._ahead)
+            self._records = kind(self._clients, self._position)
         records = self._records
         try:
             polled = records.poll(wait, self._paused)
@@ -175,10 +182,10 @@ class KafkaFeed:
             self._check_bookmarks((chunk.partition for chunk in chunks), self._ends)
             self._bookmarks |= {partition: columns.last for partition, columns in polled.items()}
         except Undecodable as error:
-            logger.warning("Reading again what could not be unpacked: %s", error)
-            self._ahead = False  # or a bad record in a paused partition would stop the others
+            logger.info("Reading again, without headers, what could not be unpacked: %s", error)
+            self._plain_until = time.monotonic() + _PLAIN_SECONDS
             self._disconnect()
-            chunks = self._pass_undecodable()
+            return []
         except (errors.OffsetOutOfRangeError, errors.LogTruncationError) as error:
             self._disconnect()
             self._diagnose(error)
@@ -190,7 +197,7 @@ class KafkaFeed:
             self._position[chunk.partition] = chunk.next_offset
         return chunks
 
-    def _chunk(self, records: Records, partition: Partition, read: Columns | None) -> Chunk | None:
+    def _chunk(self, records: Reader, partition: Partition, read: Columns | None) -> Chunk | None:
         reached = read.offsets[-1] + 1 if read else self._position[partition]
         mark = records.high_water(partition)
         if reached < mark:
@@ -200,40 +207,6 @@ class KafkaFeed:
         if reached == self._position[partition]:
             return None
         return Chunk(partition, *(read[:3] if read else ([], [], [])), reached, end)
-
-    def _pass_undecodable(self) -> list[Chunk]:
-        """Stand-ins for the next records that a second reading cannot unpack either."""
-        deadline = time.monotonic() + 1
-        ends = self.fetch_ends(self._clients.settings.kafka_timeout)
-        for partition in sorted(ends.keys() - self._paused):
-            start = stop = self._position[partition]
-            while stop < ends[partition] and self._is_undecodable(partition, stop):
-                stop += 1
-                if time.monotonic() > deadline:
-                    break
-            if count := stop - start:
-                logger.error(
-                    "Offsets %d to %d of %s partition %d are malformed, and count as bad messages.",
-                    *(start, stop - 1, *partition),
-                )
-                offsets, arrivals = list(range(start, stop)), [time.time()] * count
-                return [Chunk(partition, [None] * count, offsets, arrivals, stop, ends[partition])]
-        return []
-
-    def _is_undecodable(self, partition: Partition, offset: int) -> bool:
-        with closing(Records(self._clients, {partition: offset})) as records:
-            try:
-                records.poll(1, frozenset())
-            except Undecodable as error:
-                if "record structure" in str(error):  # its producer wrote it so
-                    return True
-                raise LogError(
-                    f"Cannot unpack {partition[0]} partition {partition[1]} at offset {offset:,}: "
-                    f"{error}. If this broker's copy is damaged, move the partition's leadership "
-                    "to another replica and start again. If there is no sound copy, delete the "
-                    "partition's records up to there and run `freshrec restore`."
-                ) from error
-        return False
 
     def _diagnose(self, error: Exception) -> None:
         """Name why the broker refused our position. Returns if that no longer holds."""

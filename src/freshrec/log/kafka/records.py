@@ -3,18 +3,16 @@
 import gc
 import time
 from collections.abc import Mapping, Set
-from contextlib import closing
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from kafka import TopicPartition, errors
 
-from freshrec.log.errors import LogOutage
 from freshrec.log.identity import Bookmark
 from freshrec.log.kafka.clients import Clients
-from freshrec.log.position import Partition, Position
+from freshrec.log.position import Partition
 
-_OPTIONS = {
+OPTIONS = {
     # New messages end this wait at once. It only delays partitions that are resumed meanwhile.
     "fetch_max_wait_ms": 50,
     "max_partition_fetch_bytes": 512 << 10,
@@ -40,14 +38,11 @@ class Undecodable(Exception):
 class Records:
     """Reads from `position` on. It never resets an offset, and skips aborted transactions.
 
-    With `ahead`, a paused partition is read one fetch further, so resuming it costs no wait.
+    A paused partition is read one fetch further, so resuming it costs no wait.
     """
 
-    def __init__(
-        self, clients: Clients, position: Mapping[Partition, int], *, ahead: bool = False
-    ) -> None:
-        self._ahead = ahead
-        self._consumer = clients.consumer(**_OPTIONS)
+    def __init__(self, clients: Clients, position: Mapping[Partition, int]) -> None:
+        self._consumer = clients.consumer(**OPTIONS)
         self._partitions = {partition: TopicPartition(*partition) for partition in position}
         self._paused: Set[Partition] = frozenset()
         self._held: dict[Partition, list[Any]] = {}
@@ -60,9 +55,9 @@ class Records:
         collecting = gc.isenabled()
         gc.disable()
         try:
-            self._pause(self._held.keys() & paused if self._ahead else paused)
+            self._pause(self._held.keys() & paused)
             self._take(timeout if self._held.keys() <= paused else 0)
-            return {each: _columns(self._held.pop(each)) for each in self._held.keys() - paused}
+            return {each: columns_of(self._held.pop(each)) for each in self._held.keys() - paused}
         finally:
             if collecting:
                 gc.enable()
@@ -115,27 +110,13 @@ class Records:
             self._held.setdefault((topic, number), []).extend(records)
 
 
-def bookmarks_at(clients: Clients, position: Position) -> dict[Partition, Bookmark]:
-    """Those of the messages at `position`, where compaction has left one that can be unpacked."""
-    if not position:
-        return {}
-    with closing(Records(clients, position)) as records:
-        try:
-            first = records.first_records(clients.settings.kafka_timeout)
-        except Undecodable:
-            return {}
-        except errors.OffsetOutOfRangeError as error:  # retention has just moved on
-            raise LogOutage(f"Cannot check the log just now: {error}") from error
-    return {at: _bookmark(record) for at, record in first.items() if record.offset == position[at]}
-
-
-def _columns(records: list[Any]) -> Columns:
+def columns_of(records: list[Any]) -> Columns:
     now = time.time()
     now_ms = now * 1000
     arrivals = [ms / 1000 if 0 <= ms < now_ms else now for ms in map(_TIMESTAMP, records)]
     values, offsets = list(map(_VALUE, records)), list(map(_OFFSET, records))
-    return Columns(values, offsets, arrivals, _bookmark(records[-1]))
+    return Columns(values, offsets, arrivals, bookmark_of(records[-1]))
 
 
-def _bookmark(record: Any) -> Bookmark:
+def bookmark_of(record: Any) -> Bookmark:
     return Bookmark.of(record.offset, record.value, record.timestamp, record.leader_epoch)
