@@ -110,6 +110,6 @@ def test_a_key_that_a_json_line_leaves_out_is_not_changed(load):
 
 
 def test_unknown_columns_name_the_flag(load):
-    with pytest.raises(FileError, match="--item-columns item=COLUMN"):
+    with pytest.raises(FileError, match="--item-columns item=code"):
         load(items="code,title\n1,A\n")
     assert load(items="code,title\n1,A\n", item_columns="item=code").batch.items == ["1"]

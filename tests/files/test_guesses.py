@@ -218,8 +218,13 @@ def pairs(first, second, seconds):
         (pairs(lambda n: n % 9, lambda n: f"ann{n % 7}@example.test", int), None),
         (pairs(lambda n: n % 5, lambda n: 1000 + n, lambda n: n * DAY), None),
         (pairs(lambda n: "abc"[n % 3], lambda n: "xyz"[n % 3], int), "item,title\na,A\nb,B\n"),
+        (
+            pairs(lambda n: n % 17, lambda n: n % 10, lambda n: n * DAY),
+            "item,title\n" + "".join(f"{n},A\n" for n in range(17)),
+        ),
+        (pairs(lambda n: n % 31, lambda n: n // 24, lambda n: n // 24 * DAY + n), None),
     ],
-    ids=["asin", "address", "spread", "catalogue"],
+    ids=["asin", "address", "spread", "catalogue", "catalogue of numbers", "sittings"],
 )
 def test_an_item_in_the_first_column_is_asked_about(answers, content, items):
     first, second = content.split(",")[:2]

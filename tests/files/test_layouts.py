@@ -124,7 +124,7 @@ def test_line_numbers_survive_cells_of_several_lines_and_stray_quotes(load, monk
     ("content", "options", "message"),
     [
         ("", {}, "empty"),
-        (b"PK\x03\x04rest", {}, "save the sheet as CSV"),
+        (b"PK\x03\x04rest", {}, "damaged or cut short"),
         (gzip.compress(CSV.encode())[:-12], {}, "cut short"),
         (b"PAR1\x15 and no more", {}, "log0"),
         ("7,a,1700000000,4\n", {}, "no row can be used.*--columns"),
@@ -140,16 +140,6 @@ def test_line_numbers_survive_cells_of_several_lines_and_stray_quotes(load, monk
 def test_failure_names_its_cause(load, content, options, message):
     with pytest.raises(FileError, match=message):
         load(content, **options)
-
-
-def test_a_folder_stands_for_the_files_directly_in_it(load, tmp_path):
-    (tmp_path / "in" / "deeper").mkdir(parents=True)
-    with pytest.raises(FileError, match="holds no file"):
-        load(tmp_path / "in")
-    names = "b", "a", "_SUCCESS", ".DS_Store", "deeper/c"
-    for name, content in zip(names, [*BODY.splitlines(), "", "", ""], strict=True):
-        (tmp_path / "in" / name).write_text(content)
-    assert load(tmp_path / "in").rows == ROWS
 
 
 def test_missing_file_is_not_expanded_as_a_pattern(load, tmp_path):

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 _OPTIONS = {
     "columns": ("MAP", "Which column holds which field: user=buyer,item=3,rating="),
     "item_columns": ("MAP", "The same for --items: item=code,title=label"),
+    "mapping": ("segment|ga4|EXPR", "What turns each JSON value into events, as in JMESPath."),
+    "item_mapping": ("EXPR", "The same for --items: 'variants[].{item: sku, title: name}'"),
     "attrs": ("LIST|all", "The columns of --items that become attributes: price,stock=Qty"),
     "where": ("TEST", "Keep only matching rows: \"Quantity > 0 and Country = 'France'\""),
     "until": ("TIME", "Keep only events before this time, in ISO 8601 or Unix time."),
@@ -30,7 +32,10 @@ _OPTIONS = {
 def add_to(parser: ArgumentParser, count: str) -> None:
     """`count` is argparse's `nargs` for the event files."""
     parser.add_argument(
-        "files", nargs=count, metavar="FILE", help="Events as CSV, JSON lines or Parquet."
+        "files",
+        nargs=count,
+        metavar="FILE",
+        help="Events as CSV, JSON, Parquet or a workbook, or a folder or zip of those.",
     )
     section = parser.add_argument_group("reading files")
     section.add_argument("--items", metavar="FILE", help="A catalogue: ids, titles and tags.")

@@ -35,7 +35,13 @@ class EventMapping:
     An event's `guest` takes the place of a `user` that is missing or a placeholder.
     """
 
-    def __init__(self, text: str, settings: EventSettings | None = None) -> None:
+    def __init__(
+        self,
+        text: str,
+        settings: EventSettings | None = None,
+        limit: int | None = MAX_EVENTS_A_MESSAGE,
+    ) -> None:
+        self._limit = limit
         tracker = TRACKERS.get(text.strip().lower())
         self._expression = jmespath.compile(tracker["expression"] if tracker else text)
         self._types: dict[str, str] | None = None  # by plain name, the only ones that are kept
@@ -70,8 +76,8 @@ class EventMapping:
             return [Rejected("bad_mapping", f"the expression failed: {error}"[:200])]
         outer = found if isinstance(found, list) else [found]
         events = [event for each in outer if each is not None for event in self._spread(each)]
-        if len(events) > MAX_EVENTS_A_MESSAGE:
-            return [Rejected("too_large", f"over the limit of {MAX_EVENTS_A_MESSAGE} events")]
+        if self._limit and len(events) > self._limit:
+            return [Rejected("too_large", f"over the limit of {self._limit} events")]
         return events
 
     def _spread(self, event: Any) -> list[Any]:

@@ -4,7 +4,7 @@ from freshrec.events import fields
 from freshrec.files import conditions, numbers, type_columns
 from freshrec.files.columns import Columns
 from freshrec.files.database import Database, literal, literals, one_row
-from freshrec.files.options import ReadOptions
+from freshrec.files.options import PART_LINES, ReadOptions
 from freshrec.files.sources import NOT_AN_ID, Source
 from freshrec.files.summary import FileReport
 from freshrec.files.text import UNDECODABLE
@@ -69,7 +69,9 @@ def gather(
                 FROM ({rows})));
         DROP TABLE IF EXISTS lines"""
     )
-    report.notes += source.notes
+    if source.may_lack_items:
+        no_item = "DELETE FROM given WHERE reason IS NULL AND f_item = ''"
+        report.passed_over += one_row(database, no_item)[0]
     if where:
         report.filtered = _filter(database, where, options.decimal)
     for field in ("user", "guest", "item"):
@@ -126,11 +128,16 @@ def _undo_float_ids(database: Database, field: str, notes: list[str]) -> None:
     """A dataframe writes 42.0 for 42 in a column that has missing values."""
     cell = f"f_{field}"
     is_float = f"{cell} LIKE '%.0' AND regexp_full_match({cell}, '\\d+\\.0')"
-    others = f"reason IS NULL AND NOT ({is_float}) AND NOT {is_placeholder(cell)}"
-    if not _any(database, others) and _any(database, is_float):
-        rewrite(database, cell, f"CASE WHEN {is_float} THEN {cell}[:-3] ELSE {cell} END")
+    if not database.execute(f"SELECT 1 FROM given WHERE {is_float} LIMIT 1").fetchall():
+        return
+    part = f"line // {PART_LINES}"
+    (parts,) = one_row(
+        database,
+        f"""SELECT list(part) FROM (SELECT {part} AS part FROM given WHERE reason IS NULL
+            GROUP BY 1 HAVING bool_or({is_float})
+                AND bool_and({is_float} OR {is_placeholder(cell)}))""",
+    )
+    if parts:
+        undone = f"CASE WHEN {is_float} AND {part} IN {parts} THEN {cell}[:-3] ELSE {cell} END"
+        rewrite(database, cell, undone)
         notes.append(f"every {field} ends in .0, so 42.0 was read as the id 42")
-
-
-def _any(database: Database, condition: str) -> bool:
-    return bool(database.execute(f"SELECT 1 FROM given WHERE {condition} LIMIT 1").fetchall())

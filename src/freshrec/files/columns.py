@@ -1,13 +1,17 @@
 """Decide which column holds which field."""
 
+import copy
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import repeat
 
 from freshrec.events import schema
 from freshrec.files.options import FileError
 from freshrec.settings.events import plain_name
+
+MAX_COLUMNS = 4_096
 
 Columns = dict[str, list[int]]
 """For each field, the numbers from 0 of the columns that hold it, the preferred one first."""
@@ -24,6 +28,17 @@ VISITOR = (
     "|visitor|cookie"
 )
 SESSION = f"(user|domain)?(session{_ID}?|visitid)|sid"
+_OTHER_USER = (
+    f"(?!.*(seller|author|owner|creat|update|modif|vendor|staff|admin|parent)).*(user|customer){_ID}"
+    "|(customer|user|buyer|billing|contact)?email(address|hash)?|(customer|member|client)name"
+)
+_THING = "(item|product|prod|article|movie|film|book|track|song|video|content|game|recipe|listing)"
+_NO_ITEM = "(?!(order|line|cart|invoice)item(id|no|nr|num)|.*(parent|related|prev|next|referr))"
+_ITEMS = (
+    f"{_NO_ITEM}.*({_THING}{_ID}|sku{_ID}?)|(variant|anime|app|artist|show|episode|hotel|offer){_ID}",
+    r"ean\d*|upc|gtin\d*|barcode|isbn\d+|article|(product|item)(ean|upc|gtin|barcode|asin)",
+)
+_ITEM_NAMES = f"(line)?{_THING}(name|title|desc|description)"
 
 
 @dataclass(frozen=True)
@@ -35,6 +50,7 @@ class Role:
     needed: tuple[str, ...]
     unnamed: tuple[str, ...]  # the columns of a file without a header
     stand_ins: Mapping[str, tuple[str, ...]]  # patterns that serve where no usual spelling does
+    mapping_flag: str = ""
 
 
 EVENTS = Role(
@@ -42,15 +58,17 @@ EVENTS = Role(
     fields=(*schema.INTERACTION_FIELDS, "op", "guest", "refund"),
     needed=("user", "item"),
     unnamed=("user", "item", "rating", "ts"),
-    stand_ins={"user": (PERSON, VISITOR, SESSION)},
+    stand_ins={"user": (PERSON, VISITOR, SESSION, _OTHER_USER), "item": (*_ITEMS, _ITEM_NAMES)},
+    mapping_flag="--mapping",
 )
 CATALOGUE = Role(
     "--item-columns",
     fields=("item", *schema.ITEM_FIELDS),
     needed=("item",),
     unnamed=("item", "title", "tags"),
-    stand_ins={"item": ("id",)}
+    stand_ins={"item": ("id", *_ITEMS)}
     | {name: tuple(field.headers.split()) for name, field in schema.ITEM_FIELDS.items()},
+    mapping_flag="--item-mapping",
 )
 
 
@@ -85,10 +103,10 @@ def listed(names: Sequence[str]) -> str:
 
 
 class Chooser:
-    """A role, and what the user's flag says about it."""
+    """A role, and what the user's flags say about it."""
 
-    def __init__(self, role: Role, flag_value: str | None) -> None:
-        self.role, self._flag_value = role, flag_value
+    def __init__(self, role: Role, flag_value: str | None, mapping: str | None = None) -> None:
+        self.role, self._flag_value, self.mapping = role, flag_value, mapping
         self.chosen: dict[str, str] = {}  # an empty name leaves the field out
         self.skipped: list[int] = []  # columns that a list in order passes over
         for position, part in enumerate(flag_value.split(",") if flag_value else (), start=1):
@@ -103,11 +121,24 @@ class Chooser:
                     f"{', '.join(role.fields)}; not {part.strip()!r}"
                 )
             self.chosen[field] = name if equals else str(position)
+        self.given = frozenset(self.chosen)  # the fields that the user chose, and no default
+
+    def with_defaults(self, columns: Mapping[str, str]) -> "Chooser":
+        """A chooser with these columns for the fields that the user did not choose."""
+        other = copy.copy(self)
+        other.chosen = self.chosen | {f: name for f, name in columns.items() if f not in self.given}
+        return other
+
+    def named_fields(self, names: Sequence[str]) -> set[str]:
+        """The fields that a header has columns for."""
+        chosen = {field for field, name in self.chosen.items() if find(names, name) is not None}
+        free = (field for field in self.role.fields if field not in self.chosen)
+        return chosen | {field for field in free if self.spelling(names, field)}
 
     def known_names(self, names: Sequence[str]) -> int:
         """How many fields a row would name if it were the header."""
         named = [name for name in self.chosen.values() if name and not name.isdecimal()]
-        spelled = [field for field in self.role.fields if self._spelling(names, field)]
+        spelled = [field for field in self.role.fields if self.spelling(names, field)]
         return len(spelled) + sum(find(names, name) is not None for name in named)
 
     def by_name(self, names: Sequence[str], *, as_messages: bool = False) -> Columns:
@@ -115,7 +146,7 @@ class Chooser:
         columns = self._as_chosen(names)
         free = [name if self._is_free(at, columns) else "" for at, name in enumerate(names)]
         for field in self.role.fields:
-            if field not in self.chosen and (found := self._spelling(free, field)):
+            if field not in self.chosen and (found := self.spelling(free, field)):
                 columns[field] = found
         if not as_messages:
             columns.pop("op", None)
@@ -125,7 +156,9 @@ class Chooser:
             for field in ("user", "item", "rating"):
                 found = columns.get(field, [])
                 self.only_one(names, field, [c for c in found if "name" not in names[c].lower()])
-        return columns if "op" in columns else self._complete(names, columns)
+        guessed = [c for c in columns.get("item", ()) if self.is_guess("item", names[c])]
+        self.only_one(names, "item", guessed)
+        return columns if "op" in columns else self._complete(names, columns, as_messages)
 
     def is_guess(self, field: str, name: str) -> bool:
         """Whether a column got its field neither from the user nor from a usual spelling."""
@@ -159,7 +192,8 @@ class Chooser:
     def _is_free(self, column: int, columns: Columns) -> bool:
         return column not in self.skipped and [column] not in columns.values()
 
-    def _spelling(self, names: Sequence[str], field: str) -> list[int]:
+    def spelling(self, names: Sequence[str], field: str) -> list[int]:
+        """The columns whose names say that they hold `field`, the likeliest first."""
         spelled = [(schema.field_of(bare(name)), column) for column, name in enumerate(names)]
         usual = sorted((found, column) for found, column in spelled if found and found[0] == field)
         patterns = self.role.stand_ins.get(field, ())
@@ -177,11 +211,17 @@ class Chooser:
                 columns[field] = [column]
         return columns
 
-    def _complete(self, names: Sequence[str], columns: Columns) -> Columns:
+    def _complete(self, names: Sequence[str], columns: Columns, is_json: bool = False) -> Columns:
         if missing := [field for field in self.role.needed if field not in columns]:
+            free = [c for c in unused(names, columns) if names[c] and c not in self.skipped]
+            free.sort(key=lambda column: not matching(names, [column], f".*{_ID}"))
+            pairs = list(map(self.pair, missing, repeat(names), free))
+            pairs += [f"{field}=COLUMN" for field in missing[len(pairs) :]]
+            flag = self.role.mapping_flag
             raise FileError(
                 f"cannot tell which column is the {' and which the '.join(missing)} among "
-                f"{listed(names)}; say so with {self.role.flag} "
-                + ",".join(f"{field}=COLUMN" for field in missing)
+                f"{listed(names)}; say so, as with {self.flag_with(*pairs)}"
+                + f" or, where they lie deeper, with {flag} and an expression"
+                * bool(is_json and flag)
             )
         return {field: columns[field] for field in self.role.fields if field in columns}

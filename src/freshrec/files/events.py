@@ -4,6 +4,7 @@ from freshrec.events import fields
 from freshrec.files import cells, numbers, times, type_columns
 from freshrec.files.database import Database, double, literals, one_row
 from freshrec.files.options import FileError, ReadOptions
+from freshrec.files.summary import FileReport
 from freshrec.files.type_columns import MAX_TYPES
 from freshrec.settings.events import EventSettings, plain_name
 
@@ -77,7 +78,9 @@ def check_lowest_rating(database: Database, file: int) -> None:
         )
 
 
-def type_codes(database: Database, settings: EventSettings, paths: list[str]) -> dict[str, int]:
+def type_codes(
+    database: Database, settings: EventSettings, reports: list[FileReport]
+) -> dict[str, int]:
     """The code of each type in `rows`, as it is spelled there. All must have a weight."""
     found = database.execute(
         f"""SELECT kind, count(*), min((file, line)) FROM rows
@@ -87,7 +90,7 @@ def type_codes(database: Database, settings: EventSettings, paths: list[str]) ->
     known = settings.type_codes
     if unknown := [row for row in found if plain_name(row[0]) not in known]:
         listed = "; ".join(
-            f"{kind[:40]!r} ({count:,} rows, first at {paths[file]} line {line})"
+            f"{kind[:40]!r} ({count:,} rows, first at {reports[file].where(line)})"
             for kind, count, (file, line) in unknown[:10]
         )
         raise FileError(

@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from freshrec.files import text
-from freshrec.files.columns import EVENTS, Chooser, Columns
+from freshrec.files.columns import EVENTS, MAX_COLUMNS, Chooser
 
 DELIMITERS = {  # of two that fit equally well, the earlier is meant
     "::": "'::'",
@@ -29,27 +30,36 @@ class Row(NamedTuple):
 class Layout(NamedTuple):
     delimiter: str
     names: list[str]  # "1", "2", ... without a header
-    columns: Columns
-    header: bool
+    unnamed: Sequence[str] | None  # without a header, the usual fields of the columns
+    are_values: list[bool | None]  # whether a column holds numbers or times; None if it is blank
     first_line: int  # of the header, or else of the data
     titles: int  # how many rows stand above that line
 
+    @property
+    def header(self) -> bool:
+        return self.unnamed is None
 
-def detect(block: str, chooser: Chooser) -> Layout:
+
+def detect(block: str, chooser: Chooser, delimiters: Iterable[str]) -> Layout:
     head = "\n".join(block.split("\n", _SAMPLE_LINES)[:_SAMPLE_LINES])
-    tables = {delimiter: _rows(head, delimiter) for delimiter in DELIMITERS}
+    tables = {
+        delimiter: _rows(head, delimiter)
+        for delimiter in delimiters
+        if delimiter in head or delimiter == " "
+    }
     delimiter = max(tables, key=lambda delimiter: _fit(tables[delimiter], delimiter, chooser))
     rows = tables[delimiter] or [Row(1, [""])]
     start, header = _start(rows, chooser)
     line, cells = rows[start]
+    width, data = len(cells) if header else _usual_width(rows), rows[start + header :]
+    are_values = [_mostly(_VALUE, data, column) for column in range(min(width, MAX_COLUMNS))]
     if header:
-        return Layout(delimiter, cells, chooser.by_name(cells), True, line, start)
-    width = _usual_width(rows)
+        return Layout(delimiter, cells, None, are_values, line, start)
     names = [str(number + 1) for number in range(width)]
     unnamed = chooser.role.unnamed
     if chooser.role is EVENTS and width == 3 and _mostly(_TIME, rows[start:], 2):
         unnamed = ("user", "item", "ts")
-    return Layout(delimiter, names, chooser.by_position(names, unnamed), False, line, start)
+    return Layout(delimiter, names, unnamed, are_values, line, start)
 
 
 def _rows(head: str, delimiter: str) -> list[Row]:
@@ -99,6 +109,8 @@ def _start(rows: list[Row], chooser: Chooser) -> tuple[int, bool]:
     return start, False
 
 
-def _mostly(pattern: re.Pattern[str], rows: list[Row], column: int) -> bool:
+def _mostly(pattern: re.Pattern[str], rows: list[Row], column: int) -> bool | None:
     cells = [row.cells[column] for row in rows if column < len(row.cells) and row.cells[column]]
-    return sum(bool(pattern.fullmatch(cell)) for cell in cells) > 0.9 * len(cells)
+    return (
+        sum(bool(pattern.fullmatch(cell)) for cell in cells) > 0.9 * len(cells) if cells else None
+    )

@@ -2,17 +2,21 @@
 
 import ast
 import re
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import orjson
 
-from freshrec.files import mapping, numbers, sources
+from freshrec.files import assignment, loading, numbers, sources, tables
 from freshrec.files.columns import Chooser, Role, listed
 from freshrec.files.database import Database, connect
-from freshrec.files.options import FileError, ReadOptions
-from freshrec.files.pipeline import explained
+from freshrec.files.heads import Opener
+from freshrec.files.options import FileError, ReadOptions, explained
+from freshrec.files.parts import Unpacker
+from freshrec.files.sources import Source
 from freshrec.files.summary import FileReport
+from freshrec.settings.events import EventSettings
 
 LISTS = Role(
     "--against-columns",
@@ -40,22 +44,33 @@ def read_lists(
     with (
         TemporaryDirectory(prefix="freshrec-") as scratch,
         connect(Path(scratch), options.timezone) as database,
-        explained(str(path)),
     ):
-        source = sources.load(database, path, Path(scratch), chooser, options.encoding)
-        report = FileReport(str(path), source.format)
-        mapping.gather_by_name(database, source, chooser, ReadOptions(), report)
-        if len(source.names) > 2 and source.names[0] == "1" and not columns:
-            raise FileError(
-                f"there are {len(source.names)} columns and no header; say what they hold, as in "
-                f"{LISTS.flag} user,item,rank"
-            )
-        if not report.mapping.keys() & {"item", "items"}:
-            raise FileError(
-                f"cannot tell which column holds the items among {listed(source.names)}; say so "
-                f"with {LISTS.flag} item=COLUMN, or items=COLUMN where a cell is a whole list"
-            )
-        return _lists(database, report, options.decimal), report
+        opener = Opener(database, Path(scratch), chooser, options.encoding)
+        found = Unpacker(Path(scratch), time.time()).parts(path)
+        parts, *others = tables.tables_in(str(path), found, opener, [])
+        if others:
+            raise FileError(f"{path}: it holds several tables; name one, as in {parts[0].name}")
+        report = FileReport(str(path), [part.name for part in parts])
+        source = loading.load(opener, parts, EventSettings(), report)
+        with explained(report.path, report.parts):
+            return _checked(database, source, options, report), report
+
+
+def _checked(
+    database: Database, source: Source, options: ReadOptions, report: FileReport
+) -> dict[str, list[str]]:
+    assignment.gather_by_name(database, source, ReadOptions(), report)
+    if len(source.names) > 2 and not source.has_header and not source.chooser.given:
+        raise FileError(
+            f"there are {len(source.names)} columns and no header; say what they hold, as in "
+            f"{LISTS.flag} user,item,rank"
+        )
+    if not report.mapping.keys() & {"item", "items"}:
+        raise FileError(
+            f"cannot tell which column holds the items among {listed(source.names)}; say so "
+            f"with {LISTS.flag} item=COLUMN, or items=COLUMN where a cell is a whole list"
+        )
+    return _lists(database, report, options.decimal)
 
 
 def _lists(database: Database, report: FileReport, decimal: str | None) -> dict[str, list[str]]:
@@ -73,7 +88,8 @@ def _lists(database: Database, report: FileReport, decimal: str | None) -> dict[
     ).fetchall()
     if faults := [(line, fault) for line, _, _, fault in rows if fault]:
         more = f" ({len(faults):,} rows are bad)" * (len(faults) > 1)
-        raise FileError("line {}: {}".format(*min(faults)) + more)
+        line, fault = min(faults)
+        raise FileError(fault + more, line)
     separator = next((mark for mark in _SEPARATORS if any(mark in row[2] for row in rows)), None)
     lists: dict[str, dict[str, None]] = {}
     for line, user, cell, _ in rows:
@@ -81,7 +97,7 @@ def _lists(database: Database, report: FileReport, decimal: str | None) -> dict[
             items = _items(cell, separator) if field == "items" else [cell]
         except (ValueError, SyntaxError, LookupError, TypeError, RecursionError, MemoryError):
             raise FileError(
-                f'line {line}: write a list as ["i1", "i2"] or i1|i2, not {cell[:40]!r}'
+                f'write a list as ["i1", "i2"] or i1|i2, not {cell[:40]!r}', line
             ) from None
         lists.setdefault(user, {}).update(dict.fromkeys(items))
     if not any(lists.values()):

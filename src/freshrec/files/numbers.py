@@ -47,7 +47,8 @@ def column_sql(database: Database, column: str, decimal: str | None) -> str:
     if unclear and commas == points:
         line, value = unclear
         raise FileError(
-            f"line {line}: {value!r} is ambiguous, as its mark may be decimal or group thousands; "
-            "give the decimal mark with --decimal . or --decimal ,"
+            f"{value!r} is ambiguous, as its mark may be decimal or group thousands; "
+            "give the decimal mark with --decimal . or --decimal ,",
+            line,
         )
     return number_sql(column, "," if commas else ".")

@@ -1,11 +1,44 @@
 """What the user can say about their files, and the error that asks them to."""
 
 import re
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from zipfile import BadZipFile
+
+import duckdb
+
+from freshrec.settings.worker import check_expression
+
+PART_LINES = 10**10
+"""In a table of several parts, a row's `line` is its part's number times this, plus its own."""
 
 
 class FileError(Exception):
     """A file or an option that cannot be used. The message names the cause and the way on."""
+
+    def __init__(self, message: str, line: int | None = None) -> None:
+        super().__init__(message)
+        self.line = line  # which `explained` puts into words
+
+
+@contextmanager
+def explained(subject: str, parts: Sequence[str] = ()) -> Iterator[None]:
+    """Turn whatever goes wrong with a file, or with its `parts`, into a `FileError` naming it."""
+    try:
+        yield
+    except FileError as error:
+        if error.line is not None:
+            part, line = divmod(error.line, PART_LINES)
+            subject = f"{parts[part] if parts else subject}: line {line}"
+        raise FileError(f"{subject}: {error}") from None
+    except OSError as error:
+        raise FileError(f"{subject}: {error.strerror or error}") from error
+    except (EOFError, zlib.error, UnicodeError, BadZipFile, NotImplementedError) as error:
+        raise FileError(f"{subject}: the file is damaged or cut short: {error}") from error
+    except duckdb.Error as error:
+        raise FileError(f"{subject}: {str(error).splitlines()[0]}") from error
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +50,12 @@ class ReadOptions:
 
     item_columns: str | None = None
     """The same for the catalogue: `item=code,title=label`."""
+
+    mapping: str | None = None
+    """What turns each JSON value into events: `segment`, `ga4` or a JMESPath expression."""
+
+    item_mapping: str | None = None
+    """The same for the catalogue: `variants[].{item: sku, title: name}`."""
 
     attrs: str | None = None
     """The catalogue's columns that become attributes: `price,stock=On hand`, or `all` others."""
@@ -48,6 +87,11 @@ class ReadOptions:
     def __post_init__(self) -> None:
         if not re.fullmatch(r"none|-?\d+(\.\d+)?", self.unrated or "none"):
             raise FileError("--unrated must be a number, such as 0, or none")
+        for flag, expression in ("--mapping", self.mapping), ("--item-mapping", self.item_mapping):
+            try:
+                check_expression(expression or "@", flag)
+            except ValueError as error:
+                raise FileError(str(error)) from None
         if self.date_order not in (None, "dmy", "mdy", "ymd"):
             raise FileError("--date-order must be dmy, mdy or ymd")
         if self.decimal not in (None, ".", ","):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from freshrec.files.database import Database, one_row
-from freshrec.files.summary import utc
+from freshrec.files.summary import FileReport, utc
 
 _DAY = 86_400
 _LEAST_GAP_DAYS = 7
@@ -12,7 +12,7 @@ _MOST_SHARE = 0.05  # of the rows, or else up to three
 _NEARBY_DAYS = 30
 
 
-def outlying_dates(database: Database, paths: Sequence[str]) -> list[str]:
+def outlying_dates(database: Database, reports: Sequence[FileReport]) -> list[str]:
     """A note for each end of the events in `rows` that has such dates."""
     good = "fault IS NULL AND document IS NULL"
     day = f"floor(seconds / {_DAY})::BIGINT"
@@ -32,7 +32,7 @@ def outlying_dates(database: Database, paths: Sequence[str]) -> list[str]:
             gap = abs(inwards[count][0] - inwards[count - 1][0])
             notes.append(
                 f"outlying dates: {rows:,} {'row is' if rows == 1 else 'rows are'} dated {dates}, "
-                f"{gap:,} days {side} the rest, first at {paths[file]} line {line}"
+                f"{gap:,} days {side} the rest, first at {reports[file].where(line)}"
                 + (f"; --until {utc(first)[:10]} leaves them out" if side == "after" else "")
             )
     return notes

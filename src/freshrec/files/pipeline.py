@@ -1,23 +1,36 @@
 """The steps from files to one sorted table, in their order."""
 
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import repeat, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
-import duckdb
 import orjson
 
 from freshrec.events.batch import Batch, Rejected
 from freshrec.events.decoder import Decoder, parse
 from freshrec.events.schema import field_names
-from freshrec.files import catalogue, events, mapping, outliers, row_order, sources, times
+from freshrec.files import (
+    assignment,
+    catalogue,
+    column_order,
+    events,
+    item_ids,
+    loading,
+    outliers,
+    row_order,
+    tables,
+    times,
+)
 from freshrec.files.columns import CATALOGUE, EVENTS, Chooser
 from freshrec.files.database import Database, double, one_row
-from freshrec.files.options import FileError, ReadOptions
+from freshrec.files.heads import Opener
+from freshrec.files.options import PART_LINES, FileError, ReadOptions, explained
+from freshrec.files.parts import Part, Unpacker
+from freshrec.files.sources import Source
 from freshrec.files.summary import FileReport
-from freshrec.settings.events import EventSettings
+from freshrec.settings.events import EventSettings, plain_name
 
 _OPERATIONS_AT_ONCE = 50_000
 
@@ -33,23 +46,18 @@ def decode_operations(decoder: Decoder, documents: list[str], ids: Sequence[str]
     return decoder.documents(parsed, repeat(0.0))
 
 
-@contextmanager
-def explained(subject: str) -> Iterator[None]:
-    """Turn whatever goes wrong with a file into a `FileError` that names it."""
-    try:
-        yield
-    except FileError as error:
-        raise FileError(f"{subject}: {error}") from None
-    except OSError as error:
-        raise FileError(f"{subject}: {error.strerror or error}") from error
-    except (EOFError, zlib.error, UnicodeError) as error:
-        raise FileError(f"{subject}: the file is damaged or cut short: {error}") from error
-    except duckdb.Error as error:
-        raise FileError(f"{subject}: {str(error).splitlines()[0]}") from error
+class _Table(NamedTuple):
+    file: int  # its number in `rows`
+    parts: list[Part]
+    report: FileReport
+
+    @property
+    def modified(self) -> float:
+        return max(part.modified for part in self.parts)
 
 
 class Pipeline:
-    """Takes files one by one into the table `rows`, then sorts them."""
+    """Takes tables one by one into the table `rows`, then sorts them."""
 
     def __init__(
         self,
@@ -60,50 +68,69 @@ class Pipeline:
         now: float,
     ) -> None:
         self._database = database
-        self._scratch = scratch
+        self._unpacker = Unpacker(scratch, now)
         self._options = options
         self._settings = settings
         self._now = now
         self._until = times.cut_off(database, options.until)
-        self._event_chooser = Chooser(EVENTS, options.columns)
-        self._item_chooser = Chooser(CATALOGUE, options.item_columns)
+        of_events = Chooser(EVENTS, options.columns, options.mapping)
+        of_items = Chooser(CATALOGUE, options.item_columns, options.item_mapping)
+        self._event_opener = Opener(database, scratch, of_events, options.encoding)
+        self._item_opener = Opener(database, scratch, of_items, options.encoding)
         self.reports: list[FileReport] = []
         self.after_until = 0
         self.notes: list[str] = []  # about all the files together
         row_order.create_rows(database)
 
-    def add_catalogue(self, path: Path) -> None:
-        with explained(str(path)):
-            file, source, report = self._open(path, self._item_chooser)
-            others = mapping.gather_by_name(
-                self._database, source, self._item_chooser, self._options, report
-            )
-            catalogue.add(self._database, file, self._modified(path), self._options, report, others)
+    def add(self, paths: Sequence[Path], items: Path | None) -> None:
+        """The events go first, as they tell which of a catalogue's columns holds their ids."""
+        of_items = self._tables(items, self._item_opener) if items else []
+        of_events = [table for path in paths for table in self._tables(path, self._event_opener)]
+        sources = [self._add_events(table) for table in of_events]
+        headers = {plain_name(table.report.mapping.get("item", "")) for table in of_events}
+        for table in of_items:
+            self._add_catalogue(table, headers)
+        for (file, _, report), source in zip(of_events, sources, strict=True):
+            if not source.has_header:
+                with explained(report.path):
+                    column_order.check(self._database, file, source)
+        if of_items and of_events:
+            self.notes += item_ids.mismatch(self._database)
+
+    def _tables(self, path: Path, opener: Opener) -> list[_Table]:
+        found = []
+        groups = tables.tables_in(str(path), self._unpacker.parts(path), opener, self.notes)
+        for parts in groups:
+            names = [part.name for part in parts]
+            several = str(path) if len(groups) == 1 else f"{names[0]} to {names[-1]}"
+            report = FileReport(several if len(parts) > 1 else names[0], names)
+            found.append(_Table(len(self.reports), parts, report))
+            self.reports.append(report)
+        return found
+
+    def _add_catalogue(self, table: _Table, headers: set[str]) -> None:
+        database, options, (file, parts, report) = self._database, self._options, table
+        source = loading.load(self._item_opener, parts, self._settings, report)
+        with explained(report.path, report.parts):
+            chooser = item_ids.by_events(database, source, headers, report.notes)
+            source = replace(source, chooser=chooser)
+            others = assignment.gather_by_name(database, source, options, report)
+            catalogue.add(database, file, table.modified, options, report, others)
             self._check(file, CATALOGUE.flag)
 
-    def add_events(self, path: Path) -> None:
-        """From a file, or from each file that is directly in a folder and not hidden."""
-        with explained(str(path)):
-            inside = sorted(filter(Path.is_file, path.glob("[!._]*")))
-            if path.is_dir() and not inside:
-                raise FileError("the folder holds no file")
-        for each in inside or [path]:
-            self._add_event_file(each)
-
-    def _add_event_file(self, path: Path) -> None:
-        database, options = self._database, self._options
-        with explained(str(path)):
-            file, source, report = self._open(path, self._event_chooser)
-            mapping.gather_events(
-                database, source, self._event_chooser, options, self._settings, report
-            )
+    def _add_events(self, table: _Table) -> Source:
+        database, options, (file, parts, report) = self._database, self._options, table
+        source = loading.load(self._event_opener, parts, self._settings, report)
+        with explained(report.path, report.parts):
+            assignment.gather_events(database, source, options, self._settings, report)
             events.add(database, file, options, self._settings, self._now, report.notes)
             self._check(file, EVENTS.flag)
             own_format = source.is_json and {"user", "item", "rating"} <= set(source.names)
             if not (own_format or options.unrated or self._settings.rating_scale):
                 events.check_lowest_rating(database, file)
             end = self._now if self._until is None else min(self._now, self._until - 0.001)
-            row_order.fill_times(database, file, end, self._modified(path), report.notes)
+            row_order.fill_times(database, file, end, table.modified, report.notes)
+        return source
 
     def finish(self) -> dict[str, int]:
         """Make the tables `ordered` and `rejected`. Returns the code of each event type."""
@@ -111,30 +138,20 @@ class Pipeline:
         if self._until is not None:
             late = f"fault IS NULL AND seconds >= {double(self._until)}"
             (self.after_until,) = one_row(database, f"DELETE FROM rows WHERE {late}")
-        paths = [report.path for report in self.reports]
-        codes = events.type_codes(database, self._settings, paths)
-        self.notes += outliers.outlying_dates(database, paths)
-        weights = self._settings.type_weights
+        codes = events.type_codes(database, self._settings, self.reports)
+        self.notes += outliers.outlying_dates(database, self.reports)
+        weights = {kind: self._settings.type_weights[code] for kind, code in codes.items()}
         with explained("sorting the files"):
             database.execute("DROP TABLE IF EXISTS given")
-            row_order.sort(database, self._now, {kind: weights[codes[kind]] for kind in codes})
+            row_order.sort(database, self._now, weights, any(each.mapped for each in self.reports))
         return codes
-
-    def _modified(self, path: Path) -> float:
-        """When a file was last written, which for a pipe is now."""
-        return min(path.stat().st_mtime, self._now) if path.is_file() else self._now
-
-    def _open(self, path: Path, chooser: Chooser) -> tuple[int, sources.Source, FileReport]:
-        source = sources.load(self._database, path, self._scratch, chooser, self._options.encoding)
-        self.reports.append(FileReport(str(path), source.format))
-        return len(self.reports) - 1, source, self.reports[-1]
 
     def _check(self, file: int, flag: str) -> None:
         """Reject the operations that the decoder would, and refuse a file with no good row."""
         database, decoder = self._database, Decoder(self._settings)
         faults = []
         database.execute(
-            f"SELECT line, document FROM rows WHERE file = {file} AND fault IS NULL "
+            f"SELECT rowid, document FROM rows WHERE file = {file} AND fault IS NULL "
             "AND document NOT NULL"
         )
         while found := database.fetchmany(_OPERATIONS_AT_ONCE):
@@ -146,9 +163,9 @@ class Pipeline:
             ]
         if faults:
             database.execute(
-                f"""UPDATE rows SET fault = pair[2]
+                """UPDATE rows SET fault = pair[2]
                 FROM (SELECT unnest($1::JSON::VARCHAR[][]) AS pair)
-                WHERE file = {file} AND line = pair[1]::BIGINT""",
+                WHERE rows.rowid = pair[1]::BIGINT""",
                 [orjson.dumps(faults).decode()],
             )
         good, first_bad = one_row(
@@ -160,6 +177,6 @@ class Pipeline:
             line, fault = first_bad
             taken = ", ".join(map(" = ".join, self.reports[file].mapping.items()))
             raise FileError(
-                f"no row can be used. Line {line}: {fault.partition(' ')[2]}. The columns were "
-                f"taken as {taken}; {flag} can change that"
+                f"no row can be used. Line {line % PART_LINES}: {fault.partition(' ')[2]}. "
+                f"The columns were taken as {taken}; {flag} can change that"
             )

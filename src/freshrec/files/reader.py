@@ -43,10 +43,7 @@ def read(
         database = resources.enter_context(connect(scratch, options.timezone))
         arrival = time.time() if now is None else now
         pipeline = Pipeline(database, scratch, options, settings, arrival)
-        if items is not None:
-            pipeline.add_catalogue(Path(items))
-        for path in paths:
-            pipeline.add_events(Path(path))
+        pipeline.add(list(map(Path, paths)), None if items is None else Path(items))
         log = FileLog(database, pipeline, settings)
         log.resources = resources.pop_all()
         return log
@@ -84,7 +81,8 @@ class FileLog:
         with self._database.cursor() as cursor:
             cursor.execute("FROM rejected")
             while found := cursor.fetchmany(_ROWS_AT_ONCE):
-                yield from (BadRow(self._reports[file].path, *rest) for file, *rest in found)
+                for file, line, *fault in found:
+                    yield BadRow(*self._reports[file].place(line), *fault)
 
     def close(self) -> None:
         self.resources.close()

@@ -1,8 +1,15 @@
 """What was read, in a form to print."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from itertools import groupby
 from typing import NamedTuple
+
+from freshrec.files.options import PART_LINES
+
+_MOST_ALIKE = 3  # files that the summary lists one by one
 
 
 class BadRow(NamedTuple):
@@ -17,17 +24,30 @@ class BadRow(NamedTuple):
 
 @dataclass
 class FileReport:
+    """Of one table: a file, or the parts of a folder, a zip or a workbook that are alike."""
+
     path: str
+    parts: list[str] = field(default_factory=list)  # the name of each
     format: str = ""
+    mapped: bool = False  # by a named mapping or an expression
     mapping: dict[str, str] = field(default_factory=dict)  # field: column
     ignored: list[str] = field(default_factory=list)
     samples: list[dict[str, str]] = field(default_factory=list)  # where the mapping is a guess
     filtered: int = 0  # rows left out by --where
+    passed_over: int = 0  # rows or messages about no product
     notes: list[str] = field(default_factory=list)
+
+    def place(self, line: int) -> tuple[str, int]:
+        """The part that a row of the table is in, and its line there."""
+        return self.parts[line // PART_LINES], line % PART_LINES
+
+    def where(self, line: int) -> str:
+        return "{} line {}".format(*self.place(line))
 
     def lines(self) -> list[str]:
         mapping = ", ".join(f"{name} = {column}" for name, column in self.mapping.items())
-        lines = [f"{self.path}: {self.format}", f"  columns: {mapping}"]
+        count = f"{len(self.parts):,} parts, each " * (len(self.parts) > 1)
+        lines = [f"{self.path}: {count}{self.format}", f"  columns: {mapping}"]
         for row in self.samples:
             lines.append(f"    {', '.join(f'{name} {cell!r}' for name, cell in row.items())}")
         if self.ignored:
@@ -35,7 +55,33 @@ class FileReport:
             lines.append(f"  not used: {', '.join(self.ignored[:12])}{more}")
         if self.filtered:
             lines.append(f"  left out by --where: {self.filtered:,}")
+        if self.passed_over:
+            lines.append(f"  passed over, as no event on a product: {self.passed_over:,}")
         return lines + [f"  note: {note}" for note in self.notes]
+
+
+def _condensed(reports: list[FileReport]) -> Iterator[FileReport]:
+    """With one report for a long run of files that were read alike, as from `parts/*.csv`."""
+    for _, run in groupby(reports, lambda report: (report.format, report.mapping, report.ignored)):
+        first, *others = alike = list(run)
+        if len(alike) <= _MOST_ALIKE:
+            yield from alike
+            continue
+        notes: dict[str, list[str]] = {}
+        for report in alike:  # those that differ only in their numbers are one
+            for note in report.notes:
+                notes.setdefault(re.sub(r"[\d,]+", "", note), []).append(f"{report.path}: {note}")
+        yield replace(
+            first,
+            path=f"{first.path} to {others[-1].path}",
+            parts=[part for report in alike for part in report.parts],
+            filtered=sum(report.filtered for report in alike),
+            passed_over=sum(report.passed_over for report in alike),
+            notes=[
+                note + f" (and so in {len(more):,} more)" * bool(more)
+                for note, *more in notes.values()
+            ],
+        )
 
 
 @dataclass(frozen=True)
@@ -60,8 +106,12 @@ class Summary:
     def rejected(self) -> int:
         return sum(self.rejected_by_reason.values())
 
+    @property
+    def passed_over(self) -> int:
+        return sum(report.passed_over for report in self.files)
+
     def __str__(self) -> str:
-        lines = [line for report in self.files for line in report.lines()]
+        lines = [line for report in _condensed(self.files) for line in report.lines()]
         lines.append(
             f"{self.events:,} events ({self.ratings:,} rated), {self.users:,} users, "
             f"{self.items:,} items, {self.rejected:,} rejected rows"

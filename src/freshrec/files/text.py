@@ -49,7 +49,9 @@ def records(text_blocks: Iterable[str], delimiter: str, width: int = 0) -> Itera
     """
     text_blocks = iter(text_blocks)
     for block in text_blocks:
-        if '"' in block and len(delimiter) == 1:
+        if delimiter == NEXT_CELL:  # a sheet's rows are records already
+            yield block
+        elif '"' in block and len(delimiter) == 1:
             yield "\n".join(_unquoted(deque(block.split("\n")), text_blocks, delimiter, width))
         elif delimiter == " ":
             yield "\n".join(_plain(line, delimiter) for line in block.split("\n"))

@@ -175,8 +175,8 @@ def _days(lines: dict[str, int], order: str | None) -> dict[str, date]:
 
 def _unclear(line: int, written: str, problem: str) -> FileError:
     return FileError(
-        f"line {line}: the date {written!r} {problem}; "
-        "say which comes first with --date-order dmy, mdy or ymd"
+        f"the date {written!r} {problem}; say which comes first with --date-order dmy, mdy or ymd",
+        line,
     )
 
 

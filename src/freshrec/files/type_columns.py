@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from freshrec.events.mapping import TRACKERS
 from freshrec.files.columns import Chooser, Columns, bare, matching, unused
-from freshrec.files.database import YES, Database, literals, one_row
+from freshrec.files.database import YES, Database, literal, literals, one_row
 from freshrec.files.options import FileError
 from freshrec.files.sample import Sample
 from freshrec.settings.events import EventSettings, plain_name
@@ -91,14 +92,34 @@ def refund_sql(cell: str, header: str) -> str:
     return f"{says} OR lower({cell}) IN {YES}" if is_flag else says
 
 
-def weights_in_use(database: Database, settings: EventSettings) -> dict[str, float]:
-    """The weight of each known type in `given`, as it is spelled there."""
+def _types_in_use(database: Database) -> list[str]:
     found = database.execute(
         f"SELECT f_type FROM given WHERE f_type <> '' GROUP BY 1 ORDER BY count(*) DESC, 1 "
         f"LIMIT {2 * MAX_TYPES}"
     ).fetchall()
-    weights = settings.weights
-    return {kind: weights[plain_name(kind)] for (kind,) in found if plain_name(kind) in weights}
+    return [kind for (kind,) in found]
+
+
+def weights_in_use(database: Database, settings: EventSettings) -> dict[str, float]:
+    """The weight of each known type in `given`, as it is spelled there."""
+    weights, kinds = settings.weights, _types_in_use(database)
+    return {kind: weights[plain_name(kind)] for kind in kinds if plain_name(kind) in weights}
+
+
+def trackers_types(database: Database, settings: EventSettings) -> str | None:
+    """SQL for `f_type` with ours in place of a tracker's names, as a warehouse has them."""
+    ours = {
+        plain_name(name): kind
+        for tracker in TRACKERS.values()
+        for name, kind in tracker["types"].items()
+        if plain_name(name) not in settings.event_weights
+    }
+    cases = " ".join(
+        f"WHEN {literal(kind)} THEN {literal(ours[plain_name(kind)])}"
+        for kind in _types_in_use(database)
+        if plain_name(kind) in ours
+    )
+    return f"CASE f_type {cases} ELSE f_type END" if cases else None
 
 
 def refund_types(

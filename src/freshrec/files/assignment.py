@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from freshrec.files import attributes, cells, time_columns, type_columns, user_columns
-from freshrec.files.columns import Chooser, Columns
+from freshrec.files.columns import Columns
 from freshrec.files.database import Database
 from freshrec.files.options import ReadOptions
 from freshrec.files.sample import Sample
@@ -13,14 +13,14 @@ from freshrec.settings.events import EventSettings
 
 
 def gather_by_name(
-    database: Database, source: Source, chooser: Chooser, options: ReadOptions, report: FileReport
+    database: Database, source: Source, options: ReadOptions, report: FileReport
 ) -> dict[str, str]:
     """Returns the column of `given` that holds each attribute."""
-    used = _preferred(source, source.columns)
-    others = attributes.chosen(source, used, options.attrs)
+    chooser, used = source.chooser, _preferred(source, source.columns())
+    others = attributes.chosen(source, used | {"-": list(source.spent)}, options.attrs)
     used, wanted = used | dict(others.values()), (*chooser.role.fields, *dict(others.values()))
     cells.gather(database, source, used, wanted, replace(options, where=None), report)
-    _describe(database, source, chooser, used, report)
+    _describe(database, source, used, report)
     for name, (field, _) in others.items():
         report.mapping[f"attrs.{name}"] = report.mapping.pop(field)
     return {name: f"f_{field}" for name, (field, _) in others.items()}
@@ -29,18 +29,16 @@ def gather_by_name(
 def gather_events(
     database: Database,
     source: Source,
-    chooser: Chooser,
     options: ReadOptions,
     settings: EventSettings,
     report: FileReport,
 ) -> None:
-    if source.has_header and "op" not in source.columns:
-        used = _by_values(Sample(database, source), source, chooser, settings)
-    else:
-        used = source.columns.copy()
+    chooser, used = source.chooser, source.columns()
+    if source.has_header and "op" not in used:
+        used = _by_values(Sample(database, source), source, used, settings)
     cells.gather(database, source, used, chooser.role.fields, options, report)
-    if not source.has_header:
-        user_columns.check_order(database, chooser, used)
+    if "type" in used and (types := type_columns.trackers_types(database, settings)):
+        cells.rewrite(database, "f_type", types)
     if "guest" in used:
         header = _headers(source, used["guest"])
         if not user_columns.name_guests(database, header, report.notes):
@@ -51,14 +49,13 @@ def gather_events(
             cells.rewrite(database, "f_type", types)
         else:
             del used["refund"]
-    _describe(database, source, chooser, used, report)
+    _describe(database, source, used, report)
 
 
-def _by_values(
-    sample: Sample, source: Source, chooser: Chooser, settings: EventSettings
-) -> Columns:
+def _by_values(sample: Sample, source: Source, named: Columns, settings: EventSettings) -> Columns:
     """The columns that the names gave, and those that take a look at the values."""
-    columns = source.columns | {"-": chooser.skipped}
+    chooser = source.chooser
+    columns = named | {"-": chooser.skipped}
     if "ts" not in chooser.chosen:
         found = time_columns.time_column(sample, chooser, columns)
         if not (source.is_json and found == columns.get("ts", [])[:1]):
@@ -86,10 +83,8 @@ def _headers(source: Source, columns: list[int]) -> str:
     return " / ".join(source.names[column] for column in columns)
 
 
-def _describe(
-    database: Database, source: Source, chooser: Chooser, used: Columns, report: FileReport
-) -> None:
-    taken = {column for found in used.values() for column in found}
+def _describe(database: Database, source: Source, used: Columns, report: FileReport) -> None:
+    chooser, taken = source.chooser, set(source.spent).union(*used.values())
     report.mapping = {field: _headers(source, found) for field, found in used.items()}
     report.ignored = [name for c, name in enumerate(source.names) if name and c not in taken]
     shown = [
