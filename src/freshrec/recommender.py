@@ -26,12 +26,13 @@ from freshrec.events.batch import Rejected
 from freshrec.events.columns import Columns, text_ids
 from freshrec.events.decoder import Decoder
 from freshrec.events.schema import ITEM_FIELDS
-from freshrec.ranking import items, lists, parameters, search
+from freshrec.ranking import items, lists, parameters, search, showings
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.parameters import Parameters
 from freshrec.ranking.query import RELATIONS, Answer, Method, Query, Relation, with_rules
+from freshrec.ranking.report import Report, Reports
 from freshrec.ranking.rules import BLENDS
-from freshrec.ranking.shelves import ASKABLE, EXTERNAL, Shelf, Shelves, as_parameters
+from freshrec.ranking.shelves import ASKABLE, EXTERNAL, Shelf, Shelves, Variant, as_parameters
 from freshrec.settings.model import ModelSettings
 from freshrec.shard import Shard
 
@@ -59,6 +60,7 @@ class Recommender:
 
     def _start(self, engine: Engine, clock: Callable[[], float] = time.time) -> None:
         self.settings, self._clock = engine.settings, clock
+        engine.label_experiments(self._shelves.experiments())
         self._engine, self._queries = engine, Queries(engine.learned)
         self._columns, self._decoder = Columns(self.settings), Decoder(self.settings)
         self._lock, self._retraining = threading.Lock(), threading.Lock()
@@ -207,6 +209,23 @@ class Recommender:
             return variant.name, self._similar(user, *parameters.similar(given))
         with self._lock:
             return variant.name, self._answer(user, parameters.query(given), self._clock())
+
+    def shown(self, user: Id, items: Iterable[Id], shelf: str | None = None) -> None:
+        """Say that these items were on the user's screen, in their variant of `shelf`."""
+        named = Shelf("", (Variant(None, {}),)) if shelf is None else self._shelves.named(shelf)
+        self.send(named.shown(one_id(user, "user"), text_ids(several(items, "item"), "item")))
+
+    def report(self, shelf: str, goal: str | None = None) -> Report:
+        """What each variant's users did, and which is better, as `/v1/report` gives it."""
+        with self._lock:
+            counts = self._engine.experiment_counts()
+        return Reports(self._shelves, counts, self.settings.weights).of(shelf, goal)
+
+    def export_shown(self, user: Id) -> dict[str, list[dict[str, Any]]]:
+        """The user's `shown` items and `experiments`, as `/v1/export` gives them."""
+        with self._lock:
+            (packed,) = self._engine.learned.showings.packed(np.array([self._row(user)], np.int32))
+            return showings.exported(packed, self._engine.catalogue)
 
     @property
     def user_count(self) -> int:

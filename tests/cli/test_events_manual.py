@@ -25,7 +25,7 @@ def quoted(cell):
 def test_the_examples_are_accepted():
     examples = re.search("```json\n(.*?)```", MANUAL, re.S)[1].encode().splitlines()
     batch = Decoder(EventSettings()).messages(examples, [2e9] * len(examples))
-    assert len(batch) == 7
+    assert len(batch) == 8
     assert not [op for op in batch.ops.values() if isinstance(op, Rejected)]
 
 
@@ -70,4 +70,5 @@ def test_every_reason_and_limit_is_listed():
         fields.MAX_TAGS,
         fields.MAX_EMBEDDING_LENGTH,
         fields.MAX_RATING,
+        fields.MAX_SHOWN,
     ]

@@ -29,7 +29,7 @@ def test_schemathesis_finds_no_server_error_and_no_undocumented_answer(serve, st
         text=True,
     )
     assert run.returncode == 0, run.stdout + run.stderr
-    assert "Tested: 16" in run.stdout, run.stdout
+    assert "Tested: 18" in run.stdout, run.stdout
 
 
 def test_the_examples_of_bodies_are_accepted(http):

@@ -23,11 +23,13 @@ COMMANDS = {
         "items": ("items", "Read the catalogue, or find items by title."),
         "rank": ("queries", "Order the given items for a user."),
         "predict": ("queries", "Predict a user's rating of an item."),
+        "report": ("report", "Say which variant of a shelf is better."),
         "export": ("queries", "Print what is held about a user."),
     },
     "tell": {
         "send": ("events", "Send one rating, view, purchase or other event."),
         "item": ("events", "Set an item's title, tags or expiry, or hide it."),
+        "shown": ("events", "Say that a list was on a user's screen."),
         "unrate": ("events", "Take an item out of a user's history."),
         "merge": ("events", "Merge a visitor into an account."),
         "forget": ("events", "Erase a user. This cannot be undone."),

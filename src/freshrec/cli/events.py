@@ -3,6 +3,7 @@
 import math
 import time
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Iterable
 from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -27,7 +28,15 @@ _FLAGS: dict[schema.Kind, dict[str, Any]] = {
     "time": {"metavar": "TIME"},
     "flag": {"action": BooleanOptionalAction},
     "tags": {"action": "append"},
+    "ids": {"nargs": "*", "metavar": "ITEM", "required": True},
     "vector": {"metavar": "N,N,..."},
+}
+
+
+_OTHER_FIELDS: dict[str | None, Iterable[str]] = {
+    None: schema.INTERACTION_FIELDS,
+    "item": schema.ITEM_FIELDS,
+    "shown": (*schema.SHOWN_FIELDS, "ts", "id"),
 }
 
 
@@ -47,7 +56,7 @@ def _arguments(op: str | None, parser: ArgumentParser) -> None:
     for name in needed:
         parser.add_argument(name, metavar=name.upper())
     add = partial(parser.add_argument, default=SUPPRESS)
-    for name in schema.ITEM_FIELDS if op == "item" else () if op else schema.INTERACTION_FIELDS:
+    for name in _OTHER_FIELDS.get(op, ()):
         field, flag = schema.FIELDS[name], name.replace("_", "-")
         options: dict[str, Any] = {
             "dest": name,

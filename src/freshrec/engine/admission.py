@@ -3,15 +3,22 @@
 import numpy as np
 
 from freshrec.arrays import Flags
+from freshrec.engine import learn
 from freshrec.engine.changes import Changes
 from freshrec.engine.learn import Events
 from freshrec.engine.model_state import State
-from freshrec.events.batch import Batch
+from freshrec.engine.showings.state import Run
+from freshrec.events.batch import Batch, Shown
 from freshrec.ranking.catalogue import PAGE_ITEMS
 
 
-def events_of(state: State, batch: Batch, start: int, stop: int, changes: Changes) -> Events:
-    """Give rows to new ids and make room for these rows of the batch."""
+def events_of(
+    state: State, batch: Batch, start: int, stop: int, changes: Changes
+) -> tuple[Events, Run | None]:
+    """Give rows to new ids and make room for these rows of the batch.
+
+    The model passes over its `shown` events. They are in the `Run`, if there is any use for one.
+    """
     run = slice(start, stop)
     user_ids, item_ids, times = batch.users, batch.items, batch.times[run]
     if stop - start < len(batch):
@@ -34,14 +41,26 @@ def events_of(state: State, batch: Batch, start: int, stop: int, changes: Change
         repeated = state.event_ids.claim(keys, batch.types[run])
         state.tallies["duplicates"] += int(repeated.sum())
         void |= repeated
+    weightless = np.flatnonzero((batch.weights[run] == 0) & ~void).tolist()
+    shown = {at: op for at in weightless if type(op := batch.ops.get(start + at)) is Shown}
+    itemless = np.zeros(len(void), np.bool_)
+    itemless[list(shown)] = True
     if len(item_ids) > state.room_for_items:
-        _refuse_excess(state, item_ids, void)
+        void |= _refuse_excess(state, item_ids, void | itemless)
     known_items = len(catalogue)
     user_rows = users.index.rows(user_ids, void, users.row_for)
-    item_rows = state.item_index.rows(item_ids, void, catalogue.row_for)
+    item_rows = state.item_index.rows(item_ids, void | itemless, catalogue.row_for)
     if len(catalogue) > known_items:
         changes.pages.update(range(known_items // PAGE_ITEMS, catalogue.pages))
     state.make_room(stop - start)
+    showings = None
+    if weightless or state.showings.active:
+        seeds, now = state.model.user_seeds[user_rows], float(state.model.clock[0]["now"])
+        showings = state.showings.run_of(batch, run, shown, user_rows, seeds, now)
+    if shown:
+        learn.admit(state.model, int(user_rows.max()), -1)
+        state.tallies["operations"] += len(shown)
+        user_rows = np.where(itemless, np.int32(-1), user_rows)
     changes.touch(user_rows, item_rows)
     numbers = (
         np.require(column[run], np.float64, ["C", "W"])
@@ -49,16 +68,19 @@ def events_of(state: State, batch: Batch, start: int, stop: int, changes: Change
     )
     ratings, weights, times = numbers
     types, errors = np.require(batch.types[run], np.int32, ["C", "W"]), changes.errors[run]
-    return Events(user_rows, item_rows, ratings, weights, times, types, errors, state.stays, False)
+    columns = user_rows, item_rows, ratings, weights, times, types, errors
+    return Events(*columns, state.stays, False), showings
 
 
-def _refuse_excess(state: State, item_ids: list[str], void: Flags) -> None:
-    """Make void, and count, the events whose items the model has no room for."""
+def _refuse_excess(state: State, item_ids: list[str], void: Flags) -> Flags:
+    """Count and flag the events whose items the model has no room for."""
+    refused = np.zeros(len(void), np.bool_)
     admitted: set[str] = set()
     for index, item_id in enumerate(item_ids):
         if not (void[index] or item_id in state.catalogue.rows or item_id in admitted):
             if len(admitted) < state.room_for_items:
                 admitted.add(item_id)
             else:
-                void[index] = True
+                refused[index] = True
                 state.reject("too_many_items")
+    return refused

@@ -23,6 +23,9 @@ class Changes:
     attributes: bool = False  # some have changed, which no stored list depends on
     too_many_attributes: bool = False  # an event was rejected for that
     retrain: bool = False  # one was asked for
+    counted: bool = False  # the counts of an experiment may have changed
+    # Rows of users whom a `shown` event put in an experiment, or for whom it put an item to rest
+    shown_to: list[int] = field(default_factory=list)
     _users: list[Rows] = field(default_factory=list)
     _items: list[Rows] = field(default_factory=list)
 

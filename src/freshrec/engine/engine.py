@@ -13,11 +13,23 @@ from freshrec.engine.changes import Changes
 from freshrec.engine.learn import Events
 from freshrec.engine.model_state import State
 from freshrec.engine.query.scoreboard import Judge, Scoreboard
+from freshrec.engine.showings.state import Run
 from freshrec.engine.state import activity
 from freshrec.engine.storage import stored
 from freshrec.engine.storage.relearn import Progress
 from freshrec.engine.storage.stored import DamagedStateError
-from freshrec.events.batch import Batch, Forget, ItemUpdate, Merge, Op, Rejected, Retrain, Unrate
+from freshrec.events.batch import (
+    Batch,
+    Forget,
+    ItemUpdate,
+    Merge,
+    Op,
+    Rejected,
+    Retrain,
+    Shown,
+    Unrate,
+)
+from freshrec.ranking.showings import Count
 from freshrec.settings.model import ModelSettings
 from freshrec.shard import Shard
 
@@ -94,6 +106,14 @@ class Engine:
         """The XXH3 of each user's id, and 0 for a row that was given up."""
         return self.learned.model.user_seeds[rows]
 
+    def label_experiments(self, labels: Mapping[str, str]) -> None:
+        """By shelf, the experiment of the `shown` events that name none."""
+        self.learned.showings.experiments.labels = labels
+
+    def experiment_counts(self) -> list[Count]:
+        self.learned.showings.set_shard(self.learned.shard)
+        return self.learned.showings.experiments.counts()
+
     def vectors(self) -> dict[str, tuple[list[str], Floats]]:
         """By name, some ids and a matrix with a row for each."""
         factors, rank, items = self.learned.model.factors, self.settings.rank, self.catalogue.ids
@@ -126,17 +146,18 @@ class Engine:
     ) -> Changes:
         changes = Changes(np.full(len(batch), np.nan))
         start = 0
-        for end, op in (*batch.ops.items(), (len(batch), None)):
+        between = [each for each in batch.ops.items() if type(each[1]) is not Shown]
+        for end, op in (*between, (len(batch), None)):
             for first in range(start, end, _RUN_EVENTS):
                 last = min(first + _RUN_EVENTS, end)
-                events = admission.events_of(self.learned, batch, first, last, changes)
+                events, run = admission.events_of(self.learned, batch, first, last, changes)
                 places, watcher = stops(events, first)
                 done = 0
                 for place in places:
-                    self.learned.learn(events, done, place)
+                    self._learn(events, run, done, place, changes)
                     watcher(place)
                     done = place
-                self.learned.learn(events, done, last - first)
+                self._learn(events, run, done, last - first, changes)
             if op is None:
                 break
             if batch.keys[end] and self.learned.event_ids.claim(batch.keys[end : end + 1])[0]:
@@ -147,6 +168,13 @@ class Engine:
                 )
             start = end + 1
         return changes
+
+    def _learn(
+        self, events: Events, run: Run | None, start: int, stop: int, changes: Changes
+    ) -> None:
+        self.learned.learn(events, start, stop)
+        for _ in range(self.learned.showings.learn(run, start, stop, changes) if run else 0):
+            self.learned.reject("too_many_experiments")
 
     def _judged(
         self, batch: Batch, events: Events, start: int, every: int

@@ -9,6 +9,7 @@ from freshrec.arrays import Hashes, Records
 from freshrec.engine import learn, model
 from freshrec.engine.blend import leaders
 from freshrec.engine.ratings import online
+from freshrec.engine.showings.state import Showings
 from freshrec.engine.signals import pair_table, taste
 from freshrec.engine.signals.tokens import Vocabulary
 from freshrec.engine.state import arrays, history
@@ -36,6 +37,7 @@ class State:
         self.item_index = IdIndex()
         self.vocabulary = Vocabulary(self.model.signals.content.token_keys)
         self.event_ids = EventIds(settings.id_horizon, settings.type_names)
+        self.showings = Showings(settings)
         self.tallies = dict.fromkeys(("duplicates", "erased", "ignored", "operations"), 0)
         self.rejections: dict[str, int] = {}
         self.generation = 0

@@ -48,6 +48,7 @@ def merge(state: State, visitor_id: str, account_id: str, time: float, changes: 
         names = users.names(visitor)
         state.make_room(int(state.model.history.user_heads[visitor]["length"]))
         removal.move(state.model, visitor, account)
+        state.showings.merge(visitor, account, users.ids[account])
         _give_up(state, visitor, account, changes)
     users.add_aliases(account, names)
     changes.merged += names
@@ -64,6 +65,7 @@ def forget(state: State, user_id: str, time: float, changes: Changes) -> None:
     if row is not None:
         time = history_reader.of_user(state.model.history, row)["time"].max(initial=time)
         time = max(time, state.model.recent_items.user_last[row])
+        time = max(time, state.showings.last_time(row))
         _give_up(state, row, -1, changes)
     elif time <= users.cutoff(user_id):
         return
@@ -77,6 +79,8 @@ def _give_up(state: State, row: int, heir: int, changes: Changes) -> None:
     items = history_reader.of_user(state.model.history, row)["item"]
     removal.erase(state.model, row)
     state.blank_user(row)
+    state.showings.erase(row)
+    changes.counted |= state.showings.active
     state.scratch.item_faded[items] = 0
     state.users.drop(row)
     changes.freed.append(row)

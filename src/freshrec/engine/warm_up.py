@@ -20,6 +20,7 @@ def exercise(engine: "Engine") -> None:
         {"op": "item", "item": 1, "hidden": True},
         {"op": "item", "item": 1, "hidden": False},
         {"op": "unrate", "user": 1, "item": 1},
+        *({"op": "shown", "user": n, "shelf": "a", "variant": "b", "items": [1]} for n in (2, 3)),
         {"op": "merge", "user": 2, "into": 1},
         {"op": "forget", "user": 3},
     ]

@@ -41,6 +41,15 @@ class Retrain:
     """A request for a full retrain."""
 
 
+class Shown(NamedTuple):
+    """A list was on the user's screen. Without a variant it is in no experiment."""
+
+    shelf: str
+    variant: str
+    items: tuple[str, ...]
+    experiment: str = ""
+
+
 class Rebuild(NamedTuple):
     """Leave out the messages that reached the log from `start` up to `end`, in Unix seconds."""
 
@@ -57,7 +66,7 @@ class Rejected(NamedTuple):
     detail: str
 
 
-Op = ItemUpdate | Unrate | Merge | Forget | Retrain | Rebuild | Rejected
+Op = ItemUpdate | Unrate | Merge | Forget | Retrain | Shown | Rebuild | Rejected
 OpRow = tuple[str, str, Op, float, int]
 """The user, item, operation, time and key of a row that is no interaction."""
 

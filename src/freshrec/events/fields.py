@@ -21,6 +21,12 @@ MAX_ATTRIBUTES = 256  # names, in one event and in the whole catalogue
 MAX_NAME_LENGTH = 64
 MAX_LISTED = 512  # texts in one attribute
 MAX_SECONDS_AHEAD = 86_400
+MAX_SHOWN = 1000  # items in one list
+MAX_VARIANTS = 32  # of one experiment
+MAX_EXPERIMENTS = 256  # that run at once
+
+NAME = "[A-Za-z0-9_-]{1,64}"
+"""Of a shelf, a variant or an experiment."""
 
 # A time from the first number on counts in units of which a second has the second number.
 TIME_UNITS = (1e11, 10**3), (1e14, 10**6), (1e17, 10**9)
@@ -85,6 +91,7 @@ REASONS = (
     "bad_encoding",
     "too_many_items",
     "too_many_attributes",
+    "too_many_experiments",
 )
 
 
@@ -146,6 +153,29 @@ def tags(value: object, field: str) -> tuple[str, ...]:
 
 def group(value: object, field: str) -> str:
     return "" if value == "" else text_id(value, field)
+
+
+def shelf_name(value: object, field: str) -> str:
+    """A `NAME`, or "" where there is none."""
+    if value is None or value == "":
+        return ""
+    if type(value) not in (str, int) or not re.fullmatch(NAME, str(value)):
+        raise InvalidEventError("bad_field", f"{field} must be 1 to 64 of A-Z, a-z, 0-9, _ and -")
+    return str(value)
+
+
+def shown_items(value: Any, field: str) -> tuple[str, ...]:
+    """Ids, or the entries of an answer, which have theirs under `item`."""
+    if value is None:
+        raise InvalidEventError("missing_field", f"{field} is missing")
+    if type(value) is not list or len(value) > MAX_SHOWN:
+        raise InvalidEventError("bad_field", f"{field} must be a list of up to {MAX_SHOWN} ids")
+    try:
+        if len("".join(value)) <= MAX_ID_LENGTH and all(value):
+            return tuple(value)
+    except TypeError:
+        value = [each.get("item") if type(each) is dict else each for each in value]
+    return tuple([text_id(each, "a shown item") for each in value])
 
 
 def attributes(value: object, field: str) -> dict[str, Attribute | None]:

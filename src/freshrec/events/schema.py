@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 from freshrec.events import fields
 from freshrec.settings.events import plain_name
 
-Kind = Literal["id", "text", "number", "time", "flag", "tags", "vector", "attributes"]
+Kind = Literal["id", "text", "number", "time", "flag", "tags", "ids", "vector", "attributes"]
 """How a value is written in a file, a flag and a JSON Schema."""
 
 
@@ -140,12 +140,20 @@ INTERACTION_FIELDS = {
     "id": Field("id", "An id for the event, so that sending it again changes nothing.", "eventid"),
 }
 
+SHOWN_FIELDS = {
+    "shelf": Field("text", "The shelf that a list was shown on."),
+    "variant": Field("text", "The user's variant. Without one, no experiment counts the list."),
+    "items": Field("ids", "The items that were shown."),
+    "experiment": Field("text", "Tells one set of a shelf's variants from the next."),
+}
+
 FIELDS: dict[str, Field | ItemField] = {
     **INTERACTION_FIELDS,
     "op": Field("text", "Makes the event an operation, not an interaction."),
     "into": Field("id", "The account that a visitor is merged into."),
     "if_single": Field("flag", "Makes an `unrate` spare an item with more than one event."),
     **ITEM_FIELDS,
+    **SHOWN_FIELDS,
     "file_time": Field("time", "Set by `freshrec import` on the rows of a catalogue file."),
 }
 
@@ -155,6 +163,7 @@ OPERATIONS = {
     "merge": ("user", "into"),
     "forget": ("user",),
     "retrain": (),
+    "shown": ("user",),
 }
 """The ids that each `op` needs."""
 
@@ -180,12 +189,17 @@ def field_names(keys: Iterable[str]) -> dict[str, str]:
 
 def by_field(document: Mapping[str, Any]) -> dict[str, Any]:
     """The values of an event under the fields' own names."""
-    return {field: document[key] for field, key in field_names(document).items()}
+    return {field: document[key] for field, key in _field_keys(tuple(document))}
+
+
+@lru_cache(maxsize=64)
+def _field_keys(keys: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    return tuple(field_names(keys).items())
 
 
 def fields_read(op: str | None) -> set[str]:
     """The fields that mean something in an event with this `op`, or with none."""
     if op is None:
         return {"op", *INTERACTION_FIELDS}
-    optional = {"item": ItemUpdate._fields, "unrate": ("if_single",)}
+    optional = {"item": ItemUpdate._fields, "unrate": ("if_single",), "shown": (*SHOWN_FIELDS,)}
     return {"op", "ts", "id", *OPERATIONS[op], *optional.get(op, ())}

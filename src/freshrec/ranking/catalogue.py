@@ -9,10 +9,10 @@ from collections.abc import Iterable
 import numpy as np
 import orjson
 
-from freshrec.arrays import Rows
+from freshrec.arrays import Records, Rows
 from freshrec.events.fields import Attribute
 from freshrec.ranking.attributes import GROUP, Column
-from freshrec.ranking.query import item_mark
+from freshrec.ranking.query import item_marks
 
 PAGE_ITEMS = 1024
 
@@ -83,11 +83,16 @@ class Catalogue:
         """The row of each id, or -1."""
         return np.array([self.rows.get(item_id, -1) for item_id in item_ids], np.int32)
 
+    @property
+    def marks(self) -> Records:
+        """Each row's `item_mark`."""
+        if more := self.ids[len(self._marks) :]:
+            self._marks = np.append(self._marks, item_marks(more))
+        return self._marks
+
     def marked(self, marks: list[int]) -> Rows:
         """The rows whose ids have these `item_mark`s."""
-        if more := self.ids[len(self._marks) :]:
-            self._marks = np.append(self._marks, np.fromiter(map(item_mark, more), np.uint32))
-        return np.flatnonzero(np.isin(self._marks, np.array(marks, np.uint32))).astype(np.int32)
+        return np.flatnonzero(np.isin(self.marks, np.array(marks, np.uint32))).astype(np.int32)
 
     def page(self, number: int) -> bytes:
         rows = range(number * PAGE_ITEMS, min((number + 1) * PAGE_ITEMS, len(self)))

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from freshrec.arrays import Flags, Rows
-from freshrec.ranking import methods, reasons, rules, variety
+from freshrec.ranking import methods, reasons, rules, showings, variety
 from freshrec.ranking.items import details
 from freshrec.ranking.methods import NOTHING, Ranked
 from freshrec.ranking.query import (
@@ -63,7 +63,7 @@ def _recommend(
     if query.method == "again":
         return _again(view, query, evidence, open_, wall_time, reach)
     taken = _close_own(view, query, profile, visit, open_)
-    page = _Page(view, query, wall_time, open_, reach, taken)
+    page = _Page(view, query, wall_time, open_, reach, profile, taken)
     count = page.depth
     match query.method:
         case "blend" | "next" | "later":
@@ -117,7 +117,7 @@ def _again(
     for rows in (visit, profile.staying, profile.seen_rows()) if profile else (visit,):
         own.put(rows, True, mode="clip")
     _close_own(view, query._replace(allow_seen=True), profile, visit, open_)
-    page = _Page(view, query, wall_time, open_ & own, reach)
+    page = _Page(view, query, wall_time, open_ & own, reach, profile)
     page.source = "again"
     personal = methods.plan(view, "later", Evidence(profile), _NO_ROWS)[0]
     ranked = methods.blend(view, personal, _NO_ROWS, page.still_open(), page.depth)
@@ -157,7 +157,13 @@ def _similar(
     open_ = _open_items(view, query, wall_time)
     taken = _close_own(view, query, profile, _NO_ROWS, open_)
     page = _Page(
-        view, query, wall_time, open_, reach, taken if row is None else np.append(taken, row)
+        view,
+        query,
+        wall_time,
+        open_,
+        reach,
+        profile,
+        taken if row is None else np.append(taken, row),
     )
     if row is not None:
         open_.put(row, False, mode="clip")
@@ -286,6 +292,7 @@ class _Page:
         wall_time: float,
         open_: Flags,
         reach: int,
+        profile: Profile | None,
         taken: Rows = _NO_ROWS,
     ) -> None:
         self._taken = taken
@@ -294,7 +301,8 @@ class _Page:
         self._cap = query.max_per_tag or view.shared.max_per_tag
         self._ranked = NOTHING
         self._own = 0  # how many come from the first ranking
-        self._end = len(self._served) + query.k + len(query.pins)
+        self._resting = showings.resting(profile.shown if profile else b"", view.shared.now)
+        self._end = len(self._served) + query.k + len(query.pins) + len(self._resting)
         self.depth = reach * (
             self._end - query.k + variety.depth(query.k, self._cap or view.catalogue.groups)
         )
@@ -354,6 +362,9 @@ class _Page:
         own = rows[: self._own]
         if 0 <= newcomer < self._view.items and self._open[newcomer]:
             rows, scores = rules.with_newcomer(rows, scores.astype(np.float32), newcomer)
+        if len(self._resting):
+            tired = np.isin(catalogue.marks.take(rows), self._resting)
+            rows, scores = showings.give_way(rows, scores, tired)
         if served:
             fresh = np.array([item_mark(ids[row]) not in served for row in rows.tolist()], np.bool_)
             rows, scores = rows[fresh], scores[fresh]

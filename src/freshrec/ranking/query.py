@@ -3,7 +3,7 @@
 import base64
 import binascii
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from types import MappingProxyType
@@ -221,6 +221,10 @@ def _half_life(query: Query, given: object) -> float:
 
 def item_mark(item_id: str) -> int:
     return xxh32_intdigest(item_id.encode())
+
+
+def item_marks(item_ids: Iterable[str]) -> Records:
+    return np.fromiter(map(xxh32_intdigest, map(str.encode, item_ids)), np.uint32)
 
 
 def served_marks(cursor: str) -> list[int]:

@@ -30,7 +30,7 @@ NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")]) 
 
 _ROW = np.dtype("<i4")
 _FLOAT = np.dtype("<f4")
-_PROFILE_HEAD = struct.Struct("<di?IBHHHHHII?")
+_PROFILE_HEAD = struct.Struct("<di?IBHHHHHIII?")
 _FLAGGED_FROM = 256  # items; fewer cost too little to matter
 _ITEM_HEAD = struct.Struct("<iBHHH")
 _SCORED = [("item", "<i4"), ("scores", "i1", (2,))]
@@ -72,6 +72,7 @@ class Profile(NamedTuple):
     disliked: Rows
     staying: Rows  # of standing OWN
     seen: Rows | Flags  # `unpack` gives very many as a flag a row
+    shown: bytes = b""  # as `showings.pack` gives it
 
     @staticmethod
     def pack(
@@ -88,6 +89,7 @@ class Profile(NamedTuple):
         disliked: Rows,
         staying: Rows,
         seen: Rows,
+        shown: bytes = b"",
     ) -> bytes:
         """Takes the short arrays as their bytes, which are quicker to cut from a batch's."""
         rest: Records = seen
@@ -100,12 +102,12 @@ class Profile(NamedTuple):
         lengths = list(map(len, parts))
         lengths[2] //= PAST.itemsize
         fields = last_time, newcomer, has_past, items, candidate_size
-        head = _PROFILE_HEAD.pack(*fields, *lengths, flagged)
-        return b"".join((head, *parts, rest.tobytes()))
+        head = _PROFILE_HEAD.pack(*fields, *lengths, len(shown), flagged)
+        return b"".join((head, *parts, shown, rest.tobytes()))
 
     @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
-        *fields, flagged = _PROFILE_HEAD.unpack_from(data, offset)
+        *fields, shown_length, flagged = _PROFILE_HEAD.unpack_from(data, offset)
         offset += _PROFILE_HEAD.size
         parts, scored, sizes = fields[:4], _candidate_of_size(fields[4]), fields[5:]
         sizes[2] *= PAST.itemsize
@@ -113,8 +115,9 @@ class Profile(NamedTuple):
         for dtype, length in zip(dtypes, sizes, strict=True):
             parts.append(np.frombuffer(data, dtype, length // dtype.itemsize, offset))
             offset += length
+        shown, offset = data[offset : offset + shown_length], offset + shown_length
         seen: Records = np.frombuffer(data, np.uint8 if flagged else _ROW, -1, offset)
-        parts.append(np.unpackbits(seen).view(np.bool_) if flagged else seen)
+        parts += np.unpackbits(seen).view(np.bool_) if flagged else seen, shown
         return cls(*parts)
 
     def seen_rows(self) -> Rows:

@@ -1,18 +1,20 @@
 """Shelves: named requests, whose variants split the users."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from xxhash import xxh3_64_intdigest
+import orjson
+from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
+from freshrec.events.fields import MAX_VARIANTS, NAME
 from freshrec.ranking import parameters
 from freshrec.ranking.parameters import Parameters
 from freshrec.ranking.query import METHODS, RELATIONS, QueryError, argument_names
+from freshrec.settings.events import plain_name
 from freshrec.settings.sources import SettingsError, did_you_mean
 
 EXTERNAL = "external"  # the key of a variant without items, and the `source` of its answer
-NAME = "[A-Za-z0-9_-]{1,64}"
 
 _OF_LISTS = tuple(
     dict.fromkeys((*parameters.RECOMMENDATIONS, *parameters.SIMILAR, *parameters.TRENDING))
@@ -56,6 +58,14 @@ class Variant(NamedTuple):
 class Shelf(NamedTuple):
     name: str
     variants: tuple[Variant, ...]  # the first is the control
+    experiment: str = ""  # a hash of the variants, if it has any
+    goal: str = ""  # the event type that its experiment is judged by, if that is set
+
+    def shown(self, user_id: str, item_ids: Iterable[str]) -> dict[str, Any]:
+        """The event that says that the user has this list on screen."""
+        variant = self.variant_for(user_id).name
+        event = {"op": "shown", "user": user_id, "shelf": self.name, "variant": variant}
+        return event | {"items": list(item_ids), "experiment": self.experiment or None}
 
     def variant_for(self, user_id: str) -> Variant:
         """The same in every process and release. Without a user it is the control."""
@@ -70,12 +80,19 @@ class Shelves:
         """From the setting `shelves`. Raises SettingsError."""
         self._shelves = {name: _shelf(name, table) for name, table in tables.items()}
 
+    def __iter__(self) -> Iterator[Shelf]:
+        return iter(self._shelves.values())
+
+    def experiments(self) -> dict[str, str]:
+        """The experiment of each shelf that has variants."""
+        return {shelf.name: shelf.experiment for shelf in self if shelf.experiment}
+
     def tables(self) -> dict[str, Any]:
         """A setting of plain texts that gives these shelves again."""
         tables: dict[str, Any] = {}
-        for name, variants in self._shelves.values():
+        for name, variants, _, goal in self:
             own = {key: {EXTERNAL: True} if given is None else given for key, given in variants}
-            tables[name] = own.get(None, {"variants": own})
+            tables[name] = own.get(None, {"variants": own} | ({"goal": goal} if goal else {}))
         return tables
 
     def named(self, name: str) -> Shelf:
@@ -128,20 +145,24 @@ def _text(value: object, name: str) -> str:
 def _shelf(name: str, table: object) -> Shelf:
     where = f"shelves.{name}"
     shared = _table(name, table, where)
+    goal = shared.pop("goal", "")
+    if not isinstance(goal, str) or (goal and "variants" not in shared):
+        raise SettingsError(f"{where}.goal: name one event type, on a shelf that has variants")
     if "variants" not in shared:
         return Shelf(name, (_variant(None, {}, shared, where),))
     tables = shared.pop("variants")
     if not (isinstance(tables, Mapping) and tables):
         raise SettingsError(f'{where}.variants: write one a line, as in a = {{ method = "later" }}')
+    if len(tables) > MAX_VARIANTS:
+        raise SettingsError(f"{where}.variants: there are more than the limit of {MAX_VARIANTS}")
     # So that a fault of the shelf is not put down to a variant. `trending` takes every parameter.
     _variant(None, {"method": "trending"}, shared, where)
     places = {key: f"{where}.variants.{key}" for key in tables}
-    return Shelf(
-        name,
-        tuple(
-            _variant(key, shared, _table(key, tables[key], at), at) for key, at in places.items()
-        ),
+    variants = tuple(
+        _variant(key, shared, _table(key, tables[key], at), at) for key, at in places.items()
     )
+    written = orjson.dumps(list(map(tuple, variants)), option=orjson.OPT_SORT_KEYS)
+    return Shelf(name, variants, xxh3_64_hexdigest(written)[:8], plain_name(goal))
 
 
 def _table(name: object, table: object, where: str) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import orjson
 
 from freshrec.arrays import Records
 from freshrec.metrics.reader import ReaderMetrics
-from freshrec.ranking import documents, lists, parameters
+from freshrec.ranking import documents, lists, parameters, showings
+from freshrec.ranking.catalogue import Catalogue
 from freshrec.ranking.parameters import Parameters
 from freshrec.ranking.query import (
     MAX_RANKED,
@@ -82,7 +83,7 @@ class Answers:
         age = (
             {"as_of": document.as_of, "published_at": document.published_at}
             if document
-            else _age(await records.basis_for(self._reading))
+            else age_of(await records.basis_for(self._reading))
         )
         return _reply(
             {
@@ -124,7 +125,7 @@ class Answers:
                 answer["rating"] = model.factors.predict(model.vector, row)
             answer["known_user"] = model.vector is not None
             answer["known_item"] = 0 <= row < len(model.factors.vectors) - 1
-        return _reply(answer | _age(basis) | waited)
+        return _reply(answer | age_of(basis) | waited)
 
     async def export(self, request: Request) -> Reply:
         user_id = parameters.needed_id(request.given, "user")
@@ -134,13 +135,15 @@ class Answers:
         stored = await records.user_values(self._reading, user_id, prefixes)
         history, recs, similar, profile = stored
         entries: dict[str, Json] = {}
-        vector = []
+        vector, shown = [], b""
         if profile:
             unpacked = Profile.unpack(profile, HEADER.size)
             entries, vector = (
                 await self._history(profile, unpacked.recent),
                 unpacked.vector.tolist(),
             )
+            shown = unpacked.shown
+        basis = await records.basis_for(self._reading)
         if history:  # on a Cluster it may be one write ahead of the profile
             entries |= await self._history(history, unpack_history(history, HEADER.size))
         return _reply(
@@ -151,7 +154,8 @@ class Answers:
                 "vector": vector,
                 "recommendations": recs and orjson.loads(recs),
                 "similar_users": similar and orjson.loads(similar),
-                **_age(await records.basis_for(self._reading)),
+                **showings.exported(shown, basis.view.catalogue if basis else Catalogue()),
+                **age_of(basis),
                 **waited,
             }
         )
@@ -251,10 +255,12 @@ class Answers:
                 entry |= reason._asdict()
         age = time.time() - basis.replica.viewed.wall_time if basis else None
         self._metrics.answer(kind, source != asked_for, age)
-        return _reply({"items": entries, "source": source, "next": cursor, **_age(basis), **waited})
+        return _reply(
+            {"items": entries, "source": source, "next": cursor, **age_of(basis), **waited}
+        )
 
 
-def _age(basis: Basis | None) -> Json:
+def age_of(basis: Basis | None) -> Json:
     if basis is None:
         return {"as_of": None, "published_at": None}
     return {"as_of": basis.view.shared.now, "published_at": basis.replica.viewed.wall_time}

@@ -30,6 +30,7 @@ from freshrec.reader.exchange import (
 )
 from freshrec.reader.health import Health
 from freshrec.reader.items import Items
+from freshrec.reader.reports import ReportAnswers
 from freshrec.reader.routes import ROUTES, Handler, Handlers
 from freshrec.reader.shelves import ShelfAnswers
 from freshrec.settings.events import EventSettings
@@ -71,13 +72,15 @@ class App:
         self._metrics = ReaderMetrics([*ROUTES, _STATIC, _OTHER], folder)
         self._reading = StoreReader(store)
         answers = Answers(self._reading, self._metrics, settings.after_timeout)
-        writer = EventWriter(log, event_settings, self._metrics)
+        shelves = Shelves(settings.shelves)
+        writer = EventWriter(log, event_settings, self._metrics, shelves.experiments())
+        reports = ReportAnswers(shelves, self._reading, writer, settings.after_timeout)
         self._health = health = Health(
-            self._reading, writer, self._metrics, registry, unready, self._access
+            self._reading, writer, self._metrics, registry, unready, self._access, reports
         )
         self._watch: asyncio.Task[None] | None = None
-        items, shelves = Items(self._reading, settings.after_timeout), Shelves(settings.shelves)
-        handlers = Handlers(answers, writer, health, items, ShelfAnswers(shelves, answers))
+        items = Items(self._reading, settings.after_timeout)
+        handlers = Handlers(answers, writer, health, items, ShelfAnswers(shelves, answers), reports)
         self._targets = {path: _static(reply) for path, reply in _files().items()}
         for path, route in ROUTES.items():
             methods = ("POST",) if route.body else ("GET", "HEAD")

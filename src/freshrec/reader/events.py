@@ -2,12 +2,13 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from itertools import repeat
 from typing import Any
 
 import orjson
 
-from freshrec.events.batch import Rejected
+from freshrec.events.batch import Rejected, Shown
 from freshrec.events.decoder import Decoder, ignored_keys, parse
 from freshrec.log import Log, LogError, Message, Position, encode_position
 from freshrec.metrics.reader import ReaderMetrics
@@ -20,7 +21,15 @@ _LONG_BODY_BYTES = 32_768  # a longer one is checked on a thread, so that lists 
 
 
 class EventWriter:
-    def __init__(self, log: Log | None, settings: EventSettings, metrics: ReaderMetrics) -> None:
+    def __init__(
+        self,
+        log: Log | None,
+        settings: EventSettings,
+        metrics: ReaderMetrics,
+        experiments: Mapping[str, str],
+    ) -> None:
+        """`experiments` is by shelf, for the `shown` events that name none."""
+        self._experiments = experiments
         self.log = log
         self.settings = settings  # the workers', once one has been heard of
         self._decoder = Decoder(settings)
@@ -109,6 +118,11 @@ class EventWriter:
         keys = (user or item for user, item in zip(batch.users, batch.items, strict=True))
         rejected = {row: op for row, op in batch.ops.items() if isinstance(op, Rejected)}
         ignored = [] if rejected else ignored_keys(events, batch)
+        for row, op in batch.ops.items():
+            if isinstance(op, Shown) and not op.experiment and op.shelf in self._experiments:
+                values[row] = orjson.dumps(
+                    events[row] | {"experiment": self._experiments[op.shelf]}
+                )
         return list(zip(keys, values, strict=True)), rejected, ignored
 
     def _append(self, log: Log, messages: list[Message]) -> asyncio.Future[Position]:

@@ -13,6 +13,7 @@ from freshrec.metrics.reader import ReaderMetrics
 from freshrec.reader.access import Access
 from freshrec.reader.events import EventWriter
 from freshrec.reader.exchange import Refusal, Reply, Request, headers_for
+from freshrec.reader.reports import ReportAnswers
 from freshrec.shard import Shard
 from freshrec.store import Heartbeat, StoreError
 from freshrec.store.reader import StoreReader
@@ -31,6 +32,7 @@ class Health:
         registry: CollectorRegistry | None,
         unready: Callable[[], str | None],
         access: Access,
+        reports: ReportAnswers,
     ) -> None:
         self._reading = reading
         self._writer = writer
@@ -38,6 +40,7 @@ class Health:
         self._registry = registry
         self._unready = unready
         self._access = access
+        self._reports = reports
         self._store_up = True
         self._shards = 1  # of the live workers, or else of the last one
         self._started_at = time.time()
@@ -109,8 +112,11 @@ class Health:
         rejections = await self._reading.rejections()
         return Reply(orjson.dumps({"rejections": rejections, "refused": self._metrics.refusals()}))
 
-    async def metrics(self, _: Request) -> Reply:
+    async def metrics(self, request: Request) -> Reply:
         text = generate_latest(self._metrics)
+        if self._store_up and self._access.allows("read", request.scope):
+            with suppress(StoreError):
+                text += await self._reports.metrics()
         if self._registry:
             text += await asyncio.to_thread(generate_latest, self._registry)
         return Reply(text, headers=headers_for(CONTENT_TYPE_PLAIN_0_0_4))

@@ -13,7 +13,7 @@ _KEYED = {
 }
 _WITH_BODY = {"413": "The body or its array is past a limit, which the message names."}
 _WITH_EVENTS = {"422": "Some events are invalid, and none was written."}
-_NAMED = {"404": "The settings have no shelf of this name."}
+_NAMED = {"404": "There is no shelf of this name."}
 _OUTAGE = {"503": "The store or the log is unavailable. Try again."}
 
 
@@ -46,11 +46,11 @@ def _operation(path: str, route: Route) -> Schema:
         _WITH_EVENTS if route.body == "Events" else {}
     )
     names = [("name", "path")] if path.endswith("{name}") else []
-    failures |= _NAMED if names else {}
+    failures |= _NAMED if names or "shelf" in route.required else {}
     names += [(name, "query") for name in route.parameters]
     content = _json(route.answer) if route.answer else {"text/plain": {}}
     operation: Schema = {
-        "operationId": path.removesuffix("/{name}").rpartition("/")[2].replace("-", "_"),
+        "operationId": path.replace("shelves/{name}", "shelf").rpartition("/")[2].replace("-", "_"),
         "summary": route.summary,
         "security": [{route.need: []}, {}] if keyed else [],
         "parameters": [

@@ -11,6 +11,7 @@ from freshrec.reader.events import EventWriter
 from freshrec.reader.exchange import Reply, Request
 from freshrec.reader.health import Health
 from freshrec.reader.items import Items
+from freshrec.reader.reports import ReportAnswers
 from freshrec.reader.shelves import ShelfAnswers
 
 Handler = Callable[[Request], Awaitable[Reply]]
@@ -22,6 +23,7 @@ class Handlers(NamedTuple):
     health: Health
     catalogue: Items
     shelves: ShelfAnswers
+    reports: ReportAnswers
 
 
 class Route(NamedTuple):
@@ -71,6 +73,20 @@ ROUTES = {
         "read",
         "Shelf",
         ASKABLE,
+    ),
+    "/v1/shelves": Route(
+        lambda handlers: handlers.reports.shelves,
+        "The shelves, each with its variants",
+        "read",
+        "Shelves",
+    ),
+    "/v1/report": Route(
+        lambda handlers: handlers.reports.report,
+        "What the users of each variant of a shelf did, and which variant is better",
+        "read",
+        "Report",
+        ("shelf", "goal", "after"),
+        ("shelf",),
     ),
     "/v1/items": Route(
         lambda handlers: handlers.catalogue.items,

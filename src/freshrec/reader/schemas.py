@@ -6,6 +6,8 @@ import msgspec
 from msgspec import Meta
 
 from freshrec.events import fields, schema
+from freshrec.events.fields import NAME
+from freshrec.ranking import report
 from freshrec.ranking.grammar import MAX_LENGTH
 from freshrec.ranking.items import MAX_READ
 from freshrec.ranking.query import (
@@ -22,7 +24,7 @@ from freshrec.ranking.query import (
     Query,
 )
 from freshrec.ranking.search import MAX_TEXT_LENGTH
-from freshrec.ranking.shelves import EXTERNAL, NAME
+from freshrec.ranking.shelves import EXTERNAL
 from freshrec.reader.limits import MAX_EVENTS
 
 Schema = dict[str, Any]
@@ -53,6 +55,8 @@ _PARAMETERS: dict[str, tuple[Any, Meta]] = {
     "item": (Id, _doc("An item's id.", examples=["i9"])),
     "/v1/items?item": (list[Id], _doc("The ids to read, without `q`.", maxItems=MAX_READ)),
     "name": (str, _doc("The shelf's name.", pattern=f"^{NAME}$", examples=["home"])),
+    "shelf": (str, _doc("The shelf's name.", pattern=f"^{NAME}$", examples=["home"])),
+    "goal": (str, _doc("The event type to judge by.", examples=["purchase"])),
     "/v1/shelves/{name}?item": (Id, _doc("The item whose page shows the shelf.", examples=["i9"])),
     "/v1/shelves/{name}?k": (Count, _doc("The length of the list. By default the shelf's.")),
     "q": (
@@ -148,6 +152,17 @@ class Shelf(List):
         str | None,
         _doc("The user's, if the shelf has any. An external one has no items."),
     ]
+    shown: Annotated[
+        dict[str, Any] | None, _doc("With `user`: the event to send once the list is on screen.")
+    ]
+
+
+class Shelves(TypedDict):
+    shelves: list[report.ListedShelf]
+
+
+class Report(report.Report, Answer):
+    """The control is the first of `variants`. Their verdicts go by the event type `goal`."""
 
 
 class Item(TypedDict):
@@ -199,6 +214,8 @@ class Export(Answer):
     vector: Annotated[list[float], _doc("The user's part of the rating model.")]
     recommendations: StoredList
     similar_users: StoredList
+    shown: Annotated[list[dict[str, Any]], _doc("The items remembered as shown, the last first.")]
+    experiments: Annotated[list[dict[str, Any]], _doc("The user's variants, and what is counted.")]
 
 
 class Worker(TypedDict):
@@ -274,6 +291,8 @@ class Error(TypedDict):
 _BODIES = (
     List,
     Shelf,
+    Shelves,
+    Report,
     Items,
     Prediction,
     ToRank,
@@ -294,14 +313,25 @@ _FIELD_TYPES: dict[schema.Kind, Any] = {
     "flag": bool,
     "attributes": Attributes,
     "tags": Annotated[list[Id], Meta(max_length=fields.MAX_TAGS)],
+    "ids": Annotated[list[SentId], Meta(max_length=fields.MAX_SHOWN)],
     "vector": Annotated[list[float], Meta(max_length=fields.MAX_EMBEDDING_LENGTH)],
 }
 
 _DATES = {"as_of": 1767225600.0, "published_at": 1767225600.4}
 _ENTRIES = [{"item": "i9", "score": 1.7, "title": "Heat"}]
+_SHOWN = {"op": "shown", "user": "u1", "shelf": "home", "variant": "ours", "items": ["i9"]}
 _EXAMPLES: dict[str, list[Any]] = {
     "List": [{"items": _ENTRIES, "source": "blend", "next": None, **_DATES}],
-    "Shelf": [{"items": _ENTRIES, "source": "later", "next": None, "variant": "ours", **_DATES}],
+    "Shelf": [
+        {
+            "items": _ENTRIES,
+            "source": "later",
+            "next": None,
+            "variant": "ours",
+            "shown": _SHOWN,
+            **_DATES,
+        }
+    ],
     "Prediction": [{"rating": 3.9, "known_user": True, "known_item": True, **_DATES}],
     "ToRank": [{"user": "u1", "items": ["i2", "i9", "i4"]}],
     "Events": [
@@ -338,7 +368,7 @@ def _event() -> Schema:
     properties = {}
     for name, field in schema.FIELDS.items():
         kind = _FIELD_TYPES[field.kind]
-        nullable = kind | None if name in schema.ITEM_FIELDS else kind
+        nullable = kind | None if name in (*schema.ITEM_FIELDS, "variant", "experiment") else kind
         properties[name] = msgspec.json.schema(nullable) | {"description": field.meaning}
     properties["op"]["enum"] = list(schema.OPERATIONS)
     needed = [{"required": ["user", "item"]}, {"required": ["op"]}]

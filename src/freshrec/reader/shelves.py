@@ -22,9 +22,15 @@ class ShelfAnswers:
             shelf = self._shelves.named(request.scope.path.rpartition("/")[2])
         except QueryError as error:
             raise Refusal(404, str(error)) from None
-        variant = shelf.variant_for(parameters.optional_id(request.given, "user"))
+        user_id = parameters.optional_id(request.given, "user")
+        variant = shelf.variant_for(user_id)
         body = _NO_ITEMS
         if (given := variant.request(request.given)) is not None:
             answer = self._answers.similar if "item" in given else self._answers.recommendations
             body = (await answer(request._replace(given=given))).body
-        return Reply(b'%b,"variant":%b}' % (body[:-1], orjson.dumps(variant.name)))
+        item_ids = (entry["item"] for entry in orjson.loads(body)["items"])
+        more = {
+            "variant": variant.name,
+            "shown": shelf.shown(user_id, item_ids) if user_id else None,
+        }
+        return Reply(b"%b,%b" % (body[:-1], orjson.dumps(more)[1:]))

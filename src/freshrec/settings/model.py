@@ -60,6 +60,13 @@ class ModelSettings(EventSettings, FactorSettings):
     newcomer_share: float = Field(0.25, ge=0, le=1)
     """The share of lists whose tenth place goes to a new item."""
 
+    give_way_after: int = Field(4, ge=0, le=100)
+    """An item that a user was shown so many times and ignored goes behind the others in their
+    lists. 0 turns this off."""
+
+    give_way_for: Annotated[Seconds, Field(gt=0)] = 604_800.0
+    """How long it stays behind, and how long a showing counts against it."""
+
     list_size: int = Field(50, ge=1, le=1000)
     """Entries in each list stored in Redis."""
 

@@ -13,6 +13,7 @@ from freshrec.settings.fields import Seconds
 from freshrec.settings.kafka import TopicName
 from freshrec.settings.registry import RegistrySettings
 from freshrec.settings.server import ApiKey, IpAddress, is_loopback
+from freshrec.settings.shelves import ShelfSettings
 
 
 def check_expression(expression: str, subject: str) -> None:
@@ -24,7 +25,7 @@ def check_expression(expression: str, subject: str) -> None:
         raise ValueError(f"{subject} is not JMESPath: {cause}") from None
 
 
-class WorkerSettings(RegistrySettings):
+class WorkerSettings(RegistrySettings, ShelfSettings):
     data: Path = Path("freshrec-data")
     """The folder for snapshots and the embedded log. The workers of a group may share it."""
 

@@ -7,7 +7,7 @@ from freshrec.ranking.records import FORMAT
 
 # The fields of a lineage's hash. The first page of a part is under the part's own name.
 ID, MANIFEST = b"id", b"manifest"
-SHARED = "shared"
+SHARED, COUNTS = "shared", "counts"
 ATTRIBUTE = "attribute."
 
 _KEY = re.compile(

@@ -57,6 +57,11 @@ class StoreReader:
             await replica.load_catalogue()
         return replica
 
+    def replicas(self) -> list[Replica]:
+        """Of every lineage in the store: those being updated first, and then the newest."""
+        others = (each for key, each in self._replicas.items() if key not in self.current)
+        return [*self.current.values(), *sorted(others, key=lambda each: -each.manifest.wall_time)]
+
     async def heartbeats(self) -> list[Heartbeat]:
         return list(map(Heartbeat.unpack, await self._link.call("HVALS", self.keys.heartbeats)))
 

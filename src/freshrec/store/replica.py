@@ -115,12 +115,17 @@ class Replica:
     async def matrix(
         self, name: str, kind: Callable[..., Matrix], generation: int, *, fresh: bool = True
     ) -> Matrix | None:
-        """One of `Publication.matrices` as a `kind`, unless the store lacks that generation's.
+        """One of `Publication.matrices` as a `kind`, unless the store lacks that generation's."""
+        return await self.part(keys.matrix_part(name, generation), kind, fresh=fresh)
+
+    async def part(
+        self, part: str, kind: Callable[..., Matrix], *, fresh: bool = True
+    ) -> Matrix | None:
+        """A part as a `kind`, unless the store lacks it.
 
         It is loaded at its first use. With `fresh`, a newer version is briefly waited for, and
         otherwise that loads in the background.
         """
-        part = keys.matrix_part(name, generation)
         if part not in self.manifest.parts:
             return None
         loaded = self._matrices.get(part)

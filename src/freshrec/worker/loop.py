@@ -13,6 +13,7 @@ from freshrec.events.batch import Rebuild
 from freshrec.events.decoder import Decoder
 from freshrec.log import Feed, Log, covers, encode_position
 from freshrec.metrics.worker import Health, Status, WorkerMetrics
+from freshrec.ranking.shelves import Shelves
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
 from freshrec.store import LeaseExpired, Store, StoreLost, StoreOutage, StoreUnsupported
@@ -53,6 +54,7 @@ class Loop:
     def __init__(self, state: State, feed: Feed, surroundings: Surroundings) -> None:
         settings, model, log, store, folder, self._group, clock, metrics = surroundings
         self.state = state
+        state.engine.label_experiments(Shelves(settings.shelves).experiments())
         self._erasure_period = settings.erasure_period
         self._clock, self._metrics, self._topic = clock, metrics, log.topic
         self._consumer = Consumer(

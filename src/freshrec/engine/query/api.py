@@ -15,7 +15,7 @@ from freshrec.engine.ratings import online
 from freshrec.engine.ratings.state import BIAS, COUNT
 from freshrec.engine.signals import popularity
 from freshrec.engine.state import history_reader, item_flags, recent_items
-from freshrec.ranking import lists, variety
+from freshrec.ranking import lists, showings, variety
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import Answer, Evidence, Method, Query
 from freshrec.ranking.records import DISLIKED, MODES, NEIGHBOUR, OWN, SEEN, ItemRecord, Profile
@@ -198,6 +198,7 @@ class Queries:
             Table(steps, (steps >= 0).sum(axis=1)).packed(),
             Table(vectors, np.full(len(users), vectors.shape[1])).packed(),
             *(_items_of(past, ends, standing) for standing in (DISLIKED, OWN, SEEN)),
+            self._state.showings.packed(users),
         )
         overlap = np.where(older > _LONG_WINDOWS * window, -older % window, 0)
         return list(profiles), cut(past, ends - older - overlap, ends)
@@ -278,9 +279,15 @@ class Queries:
         count = min(count, items)
         groups = state.catalogue.groups
         depth = min(variety.depth(count, cap or groups), items)
-        out = self._compute(users, method, purpose, parts, depth, wall_time)
+        marks, places = state.showings.resting(users)
+        depths = np.minimum(depth + np.bincount(places, minlength=len(users)), items)
+        out = self._compute(users, method, purpose, parts, int(depths.max(initial=0)), wall_time)
+        if len(marks):
+            out = self._given_way(out, marks, places, depths, count)
         if cap or groups:
             out = self._varied(users, out, count)
+        elif len(marks):
+            out = Lists(out.items[:, :count], out.scores[:, :count], out.lengths.clip(max=count))
         if state.model.blend.leader_count[0] < items or (
             groups and depth < items
         ):  # other items may top a list up
@@ -294,6 +301,22 @@ class Queries:
                 out.items[index, :length] = state.catalogue.rows_of(full.items)
                 out.scores[index, :length] = full.scores
         return out
+
+    def _given_way(
+        self, ranked: Lists, marks: Records, places: Longs, depths: Longs, count: int
+    ) -> Lists:
+        """Each ranking to its depth, with the items that give way behind the others.
+
+        Where other items could come before those, they are left out, and the list is short.
+        """
+        state, (users, width) = self._state, ranked.items.shape
+        lengths = np.minimum(ranked.lengths, depths)
+        unused = np.arange(width) >= lengths[:, None]
+        keys = np.arange(users)[:, None] << 32 | state.catalogue.marks.take(ranked.items)
+        tired = np.isin(keys, places << 32 | marks) & ~unused
+        if state.model.blend.leader_count[0] < state.model.clock[0]["items"]:
+            lengths -= tired.sum(axis=1) * (lengths - tired.sum(axis=1) < count)
+        return Lists(*showings.give_way(ranked.items, ranked.scores, tired | unused), lengths)
 
     def _varied(self, users: Rows, ranked: Lists, count: int) -> Lists:
         """Each ranking's first `count` that groups and the cap on tags let through."""

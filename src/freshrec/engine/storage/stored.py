@@ -44,6 +44,8 @@ def write(state: State) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     }
     trimmed = state.model._replace(history=history.stored(state.model.history))
     named = arrays.named_arrays(trimmed, *state.sizes) | state.event_ids.arrays()
+    meta["showings"], shown = state.showings.state()
+    named |= shown
     for number, (name, column) in enumerate(catalogue.attributes.items()):
         sources = state.attribute_sources.get(name, np.zeros(0, SOURCE))
         held: list[NDArray[Any]] = [column.numbers, column.codes, sources]
@@ -60,6 +62,7 @@ def read(
         meta, stored = format_1.upgraded(meta, stored, state.settings)
     _read_ids(state, meta)
     _read_attributes(state, meta, stored)
+    _read_showings(state, meta, stored)
     empty = arrays.named_arrays(state.model) | state.event_ids.arrays()
     wrong = _misfits(empty, meta, stored)
     if facts := [name for name in wrong if not parts.part_of(name)]:
@@ -111,6 +114,14 @@ def _read_attributes(state: State, meta: Mapping[str, Any], stored: Arrays) -> N
             raise DamagedStateError(f"its attribute {name} is missing or has the wrong shape")
         state.catalogue.attributes[name] = Column(numbers, codes, values)
         state.attribute_sources[name] = sources
+
+
+def _read_showings(state: State, meta: Mapping[str, Any], stored: Arrays) -> None:
+    try:
+        if "showings" in meta:
+            state.showings.restore(meta["showings"], stored)
+    except ValueError as error:
+        raise DamagedStateError(f"its record of what was shown is damaged: {error}") from None
 
 
 def _misfits(empty: Arrays, meta: Mapping[str, Any], stored: Arrays) -> list[str]:

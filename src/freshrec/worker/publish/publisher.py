@@ -24,6 +24,7 @@ from freshrec.worker.group.lease import NO_TERM, Term
 from freshrec.worker.publish.queue import LOG_START, Journal, Place, Queue, earliest
 from freshrec.worker.publish.removals import Removals
 from freshrec.worker.publish.shared_data import SharedData
+from freshrec.worker.publish.shown import ShownUsers
 from freshrec.worker.publish.sweep import Step, Sweep
 from freshrec.worker.publish.writer import Writer
 
@@ -59,6 +60,7 @@ class Publisher:
         self._removals = Removals(engine, publication, store, clock)
         self._shared = SharedData(engine, publication, self.lineage, store, clock)
         self._queue, self._journal = Queue(), Journal(state.position, clock.now())
+        self._shown = ShownUsers(clock)
         self._budget = Allowance(clock, _BUDGET_SHARE, burst=1.0)
         self._term, self._basis = NO_TERM, ""
         self._filling = False  # some gained partition may lack any event
@@ -99,6 +101,7 @@ class Publisher:
     def settled(self) -> bool:
         """Whether the store holds exactly what the model would give now."""
         done = self._removals.done and self._shared.settled and not self.oldest_list_age
+        done &= not (self._shown or self._users.before)
         return not self._term.owned or (done and self.published == self._journal.place.position)
 
     def _position(self, *, items: bool = True) -> Position:
@@ -110,6 +113,7 @@ class Publisher:
             self._items.before if items else None,
             self._removals.before,
             self._shared.scores.before,
+            self._shared.counts.before,
         )
         return (owed or self._journal.place).position
 
@@ -134,6 +138,11 @@ class Publisher:
         self._marked_at = now
         if changes and changes.attributes and self._term.owned:
             self._shared.scores.outdate(before)
+        if changes and changes.counted and self._term.owned:
+            self._shared.counts.outdate(before)
+        if changes and changes.shown_to:
+            self._shown.add(changes.shown_to)
+            self._mark_shown(before)
         if not changes or not (len(changes.users) or len(changes.items) or changes.removed):
             return
         users, items = self._sweeps
@@ -155,6 +164,12 @@ class Publisher:
         users.defer(self._queue.drop_older(now - _QUEUE_SECONDS))
         self._queue.add(rows[~deferred], before, now)
 
+    def _mark_shown(self, before: Place) -> None:
+        if self._shown and len(rows := self._shown.take()):
+            self._users.touch(rows, self._journal.place.serial)
+            if len(self._users.mark(rows, self._clock.wall())):
+                self._users.defer(before)
+
     def mark_all(self) -> None:
         """A retrain has changed every vector. Those who act are still written first."""
         if self._term.owned:
@@ -169,6 +184,7 @@ class Publisher:
             return False
         if behind and self._budget.left() <= 0:
             return False
+        self._mark_shown(self._journal.place)
         quiet = began > self._marked_at + _QUIET_SECONDS
         seconds = _SLICE_SECONDS if quiet else _SHORT_SLICE_SECONDS
         self._write_removals(guard, seconds, quiet=quiet)

@@ -96,10 +96,11 @@ class SharedData:
         period, job = engine.settings.refresh_period, partial(Job, clock=clock)
         self.scores = job(self._scores, 0.03, (0.05, min(5, period)))
         self.matrices = job(self._matrices, 0.003, (0.25, min(60, period)))
+        self.counts = job(self._counts, 0.02, (0.1, min(5, period)))
         self._trending = job(self._trending_set, 0.01, (0.25, min(5, period)))
         self._popularity = job(self._popularity_set, 0.005, (1, period / 2))
         self._rankings = self._trending, self._popularity
-        self._jobs = self.scores, self.matrices, *self._rankings
+        self._jobs = self.scores, self.counts, self.matrices, *self._rankings
         self.published: Progress | None = None  # in the last manifest
         self._pages = set(range(engine.catalogue.pages))  # of the catalogue, yet to be sent
         self._columns: dict[str, int] = {}  # the version of each attribute that was sent
@@ -154,6 +155,8 @@ class SharedData:
         guard = guard._replace(when_full=True)
         if self.scores.due(hurry=quiet or self._pressing):
             self.scores.step(self._store, guard, seconds)
+        if self.counts.due(hurry=quiet):
+            self.counts.step(self._store, guard, seconds)
         for job in () if leads else self._rankings:
             job.abandon()
             job.before = None
@@ -200,6 +203,11 @@ class SharedData:
         self._unannounced.add(self.scores)
         self._find_next_closing()
         self.outdate_rankings()
+
+    def _counts(self) -> Writes:
+        counts = list(map(tuple, self._engine.experiment_counts()))
+        yield from self._lineage.part_writes(keys.COUNTS, counts)
+        self._unannounced.add(self.counts)
 
     def _attributes(self) -> Writes:
         """The columns that have changed. One that the catalogue has dropped is sent empty."""
