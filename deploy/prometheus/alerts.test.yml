@@ -31,6 +31,8 @@ tests:
       - {series: 'freshrec_worker_retrain_failed{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_source_failing{job="freshrec-worker", instance="w1", topic="orders"}', values: 0x240}
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_missing_shards{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_merge_wait_seconds{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
       - {series: 'freshrec_reader_requests_total{job="freshrec-reader", instance="r1", route="/v1/recommendations", status="200"}', values: 0+9000x240}
@@ -69,6 +71,8 @@ tests:
       - {series: 'freshrec_worker_retrain_failed{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_source_failing{job="freshrec-worker", instance="w1", topic="orders"}', values: 0x240}
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_missing_shards{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_merge_wait_seconds{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
       - {series: 'freshrec_reader_requests_total{job="freshrec-reader", instance="r1", route="/v1/recommendations", status="200"}', values: 9000x240}
@@ -332,6 +336,21 @@ tests:
       - {eval_time: 9m, exp_samples: [], expr: *firing }
       - {eval_time: 16m, exp_samples: [{labels: '{alertname="FreshrecRetrainFailed"}', value: 1}], expr: *firing }
       - {eval_time: 21m, exp_samples: [], expr: *firing }
+
+  - name: A shard is missing, and merges wait for it
+    interval: 1m
+    input_series:
+      - {series: 'up{job="freshrec-worker", instance="w1"}', values: 1x240}
+      - {series: 'freshrec_worker_missing_shards{job="freshrec-worker", instance="w1"}', values: 0 1 0x7 1x20}
+      - {series: 'freshrec_worker_merge_wait_seconds{job="freshrec-worker", instance="w1"}', values: 0x9 0+60x20}
+    promql_expr_test:
+      - {eval_time: 2m, exp_samples: [], expr: *firing }
+      - {eval_time: 13m, exp_samples: [{labels: '{alertname="FreshrecShardMissing"}', value: 1}], expr: *firing }
+      - eval_time: 25m
+        expr: *firing
+        exp_samples:
+          - {labels: '{alertname="FreshrecShardMissing"}', value: 1}
+          - {labels: '{alertname="FreshrecMergesStuck"}', value: 1}
 
   - name: An erasure is overdue
     interval: 1m

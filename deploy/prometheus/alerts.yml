@@ -37,6 +37,22 @@ groups:
           summary: "Worker {{ $labels.instance }} has not been ready for 20 minutes."
           runbook: docs/monitoring.md#freshrecworkernotready
 
+      - alert: FreshrecShardMissing
+        expr: max by (job, namespace) (freshrec_worker_missing_shards) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} of the shards have no worker, so their users' lists stand still."
+          runbook: docs/monitoring.md#freshrecshardmissing
+
+      - alert: FreshrecMergesStuck
+        expr: freshrec_worker_merge_wait_seconds > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has awaited a merged history for {{ $value | humanizeDuration }}."
+          runbook: docs/monitoring.md#freshrecmergesstuck
+
       - alert: FreshrecReaderDown
         expr: up{job="freshrec-reader"} == 0 or freshrec_reader_store_up == 0
         for: 1m

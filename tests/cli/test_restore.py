@@ -77,6 +77,17 @@ def on_kafka(cli, tmp_path, kafka, topic):
     return Deployment(cli, tmp_path / "on-kafka", kafka=kafka, topic=topic, partitions=1)
 
 
+def test_a_model_of_another_log_replaces_stored_lists_only_after_a_restore(cli, tmp_path):
+    production, staging = (Deployment(cli, tmp_path / name) for name in ("production", "staging"))
+    assert (production.run("customer"), staging.run("tester")) == ((1, "customer"), (1, "tester"))
+    staging.store = production.store
+    with pytest.raises(WorkerError, match="from another log"):
+        staging.run()
+    assert production.store.user_ids() == {"customer"}
+    staging.restore(staging.data)
+    assert staging.run() == (1, "tester")
+
+
 def test_a_model_moves_to_kafka_and_survives_a_gap_and_a_recreated_topic(embedded, on_kafka):
     def recreated():
         with suppress(LogOutage), on_kafka.log() as log:

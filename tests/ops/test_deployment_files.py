@@ -107,3 +107,16 @@ def test_the_commented_example_settings_are_valid_too(folder, tmp_path):
     certificates.touch()
     file.write_text(text.replace("/etc/freshrec-tls", str(tmp_path)))
     settings_of("worker", [*KEYS, *(PASSWORDS if "username" in text else ())], file)
+
+
+def test_each_pod_of_the_shards_is_given_one_of_as_many_shards_as_there_are_pods():
+    overlay = yaml.safe_load((KUBERNETES.with_name("shards") / "kustomization.yaml").read_text())
+    steps = yaml.safe_load(overlay["patches"][0]["patch"])
+    values = {step["path"]: step.get("value") for step in steps}
+    added = {x["value"]["name"]: x["value"] for x in steps if x["path"].endswith("/env/-")}
+    count = values["/spec/replicas"]
+    assert "pod-index" in added["FRESHREC_SHARD"]["valueFrom"]["fieldRef"]["fieldPath"]
+    assert values["/metadata/name"].endswith(f"-of-{count}")
+    variables = dict(zip(added, (added["FRESHREC_SHARDS"]["value"], str(count - 1)), strict=True))
+    settings = Given({}, variables, KUBERNETES / "freshrec.toml").read(WorkerSettings)
+    assert settings.asked_shard == (count, count - 1)

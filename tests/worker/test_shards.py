@@ -174,20 +174,3 @@ def test_the_shard_must_be_named_and_exist(site):
         site.start(shards=4)
     with pytest.raises(ValueError, match="the last one is 3"):
         site.start(shards=4, shard=4)
-
-
-def test_a_model_of_another_topic_leaves_a_stopped_deployments_lists_alone(make_site):
-    production, staging = make_site(), make_site()
-    staging.broker.identity = {"ratings": "staging"}
-    for site, user in (production, "customer"), (staging, "tester"):
-        site.send({"user": user, "item": "a"})
-        site.start()
-        site.settle()
-        site.stop(site.processes[0])
-    staging.store, stored = production.store, dict(production.keyspace.values)
-    staging.skip(3600)
-    staging.start()
-    with pytest.raises(WorkerError, match=r"lists of freshrec from another log.*freshrec restore"):
-        staging.run(5)
-    assert production.keyspace.values == stored
-    assert staging.processes[0].health.events == 1

@@ -69,6 +69,7 @@ class Health:
     shards: int = 1
     missing_shards: list[int] = field(default_factory=list)  # those that have no live worker
     merging: int = 0  # merged users whose history it still awaits from another shard
+    merge_wait: float = 0.0  # seconds for which this process has awaited the first of those
     store_epoch: str = ""  # a digest that changes when the worker has had to fill the store again
 
     events: int = 0
@@ -193,10 +194,9 @@ def _gauges(health: Health) -> Iterator[Metric]:
     for name, text, value in (
         ("ready", "1 when it is caught up and its lists are written.", health.ready),
         ("partitions", "Partitions whose lists it writes.", len(health.partitions)),
-        ("shard", "Which shard it is, from 0.", health.shard),
-        ("shards", "The number of shards.", health.shards),
         ("missing_shards", "Shards that have no live worker.", len(health.missing_shards)),
         ("merging_users", "Merged users whose history another shard owes.", health.merging),
+        ("merge_wait_seconds", "How long the first of those has waited.", health.merge_wait),
         ("model_events", "Interactions in the model, each counted once.", health.events),
         ("model_users", "User ids in the model.", health.users),
         ("model_items", "Items in the model.", health.items),
@@ -238,6 +238,8 @@ def _gauges(health: Health) -> Iterator[Metric]:
             yield GaugeMetricFamily(_named(name), text, float(value))
     states = {(status,): status == health.status for status in get_args(Status)}
     yield _labelled("status", "1 for what the worker is doing.", ["status"], states)
+    shard = {(str(health.shard), str(health.shards)): 1}
+    yield _labelled("shard_info", "Which shard it is, of how many.", ["shard", "shards"], shard)
     rates = {(method,): rate for method, rate in health.hit_rate.items()}
     yield _labelled("hit_rate", "Hits at 10 in about the last 2,000 judged.", ["method"], rates)
     weights = {
