@@ -1,13 +1,16 @@
 """How long the command takes to start and to import, and a worker to be ready."""
 
+import os
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import table
-from benchmarks.deployment import FRESHREC, LOADED, PATIENCE_SECONDS, READY, Deployment
+from benchmarks.deployment import LOADED, PATIENCE_SECONDS, READY, Deployment
 from benchmarks.fixtures import MEASURED_CORE, Bench, Size, on
+from deploy.local import program
 
 
 def run(bench: Bench) -> None:
@@ -49,18 +52,35 @@ def _finish(command: list[str | Path]) -> tuple[float, str]:
 
 
 def _import(bench: Bench, size: Size) -> None:
-    with (path := bench.folder() / "events.csv").open("w") as file:
-        file.write("user,item,rating,ts\n")
-        for batch in bench.stream(size):
-            columns = batch.users, batch.items, batch.ratings.tolist(), batch.times.tolist()
-            file.writelines(map("{},{},{},{}\n".format, *columns))
-    with Deployment(bench) as deployment:
-        command = [*FRESHREC, "import", path, "--kafka", deployment.kafka]
-        seconds = _finish([*command, "--topic", deployment.name])[0]
-        feed = deployment.log.read({})
-        written = sum(feed.fetch_ends().values())
-        feed.close()
-    if written != size.events:
-        raise RuntimeError(f"the topic has {written:,} of {size.events:,} events")
-    figures = f"{table.duration(seconds)} ({table.rate(size.events / seconds)})"
-    table.result(f"`freshrec import` of {size.events:,} CSV rows to Kafka", figures)
+    path = bench.csv(size)
+
+    def rates(command: Callable[[Deployment], list[str | Path]]) -> tuple[float, float]:
+        """Rows for each second of wall time, and of CPU time."""
+        with Deployment(bench) as deployment:
+            before = sum(os.times()[2:4])
+            seconds = _finish(command(deployment))[0]
+            busy = sum(os.times()[2:4]) - before
+            if (written := _rows_in(deployment)) != size.events:
+                raise RuntimeError(f"the topic has {written:,} of {size.events:,} events")
+        return size.events / seconds, size.events / busy
+
+    module = [sys.executable, "-m", "benchmarks.bare_producer"]
+    bare = rates(lambda deployment: [*module, deployment.kafka, deployment.name, path])
+    for how, flags in ("many a message", []), ("one a message", ["--no-pack-imports"]):
+        ours = rates(lambda deployment, flags=flags: deployment.import_command(path) + flags)
+        ratio = ours[0] / bare[0]
+        table.result(
+            f"`freshrec import` of {size.events:,} CSV rows to Kafka, {how}",
+            f"{table.duration(size.events / ours[0])} ({table.rate(ours[0])})",
+            f"a bare producer: {table.rate(bare[0])}",
+            ratio,
+            None if flags else table.at_least(ratio, 3),
+        )
+        figures = table.rate(ours[1]), table.rate(bare[1])
+        table.result("The same, in CPU time", *figures, ours[1] / bare[1])
+
+
+def _rows_in(deployment: Deployment) -> int:
+    """Counted through kcat, which is quick. Each row is one object."""
+    command = [program("kcat"), "-C", "-e", "-q", "-b", deployment.kafka, "-t", deployment.name]
+    return subprocess.run(command, check=True, capture_output=True).stdout.count(b"{")

@@ -120,6 +120,9 @@ class Deployment(ExitStack):
         if kcat.returncode:
             raise RuntimeError("kcat could not write the events")
 
+    def import_command(self, path: Path) -> list[str | Path]:
+        return [*FRESHREC, "import", path, "--kafka", self.kafka, "--topic", self.name]
+
     def hand_over(self, size: Size) -> None:
         """Leave a snapshot of the learned stream, which goes on at the start of the topic."""
         saved = snapshot.read(self._bench.model(size).path)

@@ -91,6 +91,14 @@ class Bench(ExitStack):
         gc.freeze()  # so that no one's collections pay for it
         return batches
 
+    def csv(self, size: Size) -> Path:
+        with (path := self.folder() / "events.csv").open("w") as file:
+            file.write("user,item,rating,ts\n")
+            for batch in self.stream(size):
+                columns = batch.users, batch.items, batch.ratings.tolist(), batch.times.tolist()
+                file.writelines(map("{},{},{},{}\n".format, *columns))
+        return path
+
     def model(self, size: Size) -> Model:
         if size not in self._models:
             recommender, items = Recommender(), set()

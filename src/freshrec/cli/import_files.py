@@ -17,6 +17,8 @@ from freshrec.settings.sources import Given
 if TYPE_CHECKING:
     from freshrec.files import FileLog
 
+# A worker keeps time order exactly by ending its batches where these rounds of arrays end.
+_ROWS_A_ROUND = 5000
 _AGAIN = "Run the same command again: a row that is sent twice counts once."
 
 
@@ -45,13 +47,14 @@ def _import(arguments: Namespace, given: Given) -> None:
         say(f"Sent {len(rows):,} rows to {place}.")
 
 
-def append(rows: "FileLog", log: Log) -> Position:
+def append(rows: "FileLog", log: Log, *, packed: bool) -> Position:
     """Write every row to the log, with a progress bar, and return the position past them."""
 
     def messages(done: Callable[[int], None]) -> Iterator[tuple[str, bytes]]:
-        for run in rows.messages():
+        runs = rows.messages(_ROWS_A_ROUND, log.partitions_of if packed else None)
+        for number, run in enumerate(runs):
             yield from ((key.decode(), value) for key, value in run)
-            done(len(run))
+            done(min(len(rows) - number * _ROWS_A_ROUND, _ROWS_A_ROUND))
 
     with progress("Sending", len(rows)) as done:
         return log.append(messages(done))
@@ -60,8 +63,9 @@ def append(rows: "FileLog", log: Log) -> Position:
 def _to_kafka(rows: "FileLog", given: Given) -> str:
     from freshrec.log.kafka import KafkaLog
 
-    with closing(KafkaLog(given.read(KafkaSettings))) as log:
-        append(rows, log)
+    settings = given.read(KafkaSettings)
+    with closing(KafkaLog(settings)) as log:
+        append(rows, log, packed=settings.pack_imports)
         return f"the topic {log.topic}"
 
 
@@ -90,6 +94,14 @@ COMMANDS = {
         _import,
         _arguments,
         settings=[*names_in(KafkaSettings, EventSettings), *client.SETTINGS],
-        featured=("kafka", "topic", "url", "write_key", "event_weights", "rating_scale"),
+        featured=(
+            "kafka",
+            "topic",
+            "url",
+            "write_key",
+            "pack_imports",
+            "event_weights",
+            "rating_scale",
+        ),
     )
 }

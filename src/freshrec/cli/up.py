@@ -99,7 +99,7 @@ def _run(
         log = stack.enter_context(closing(open_log(settings.kafka, settings.worker.data)))
         log.create()
         # The history is in the log before the port opens, so that no live event precedes it.
-        position: Position = append(rows, log) if rows else {}
+        position: Position = append(rows, log, packed=settings.kafka.pack_imports) if rows else {}
     if demo := Demo(log) if arguments.demo else None:
         say(f"The demo runs on {demo.label}.", "yellow")
         position = demo.send_history()

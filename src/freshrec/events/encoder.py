@@ -1,54 +1,86 @@
 """Turn a batch into the keyed JSON messages that `decoder` turns back into it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 
+from freshrec.arrays import Longs
 from freshrec.events import fields, operations
 from freshrec.events.batch import Batch
 from freshrec.settings.events import EventSettings
 
+_ARRAY_BYTES = 200_000  # well within what brokers take, and what one fetch brings
+
 Message = tuple[bytes, bytes]
-"""A key, which is the user or else the item, and one JSON event."""
+"""A key, which is the user or else the item, and one JSON event or an array of them."""
+
+Partitioner = Callable[[Sequence[str]], Longs]
+"""The partition of each key."""
+
+
+class _Interaction(msgspec.Struct, omit_defaults=True, gc=False):
+    user: str
+    item: str
+    ts: float | datetime
+    rating: float | None = None
+    type: str | None = None
+    id: str | None = None
+
+
+_json = msgspec.json.Encoder().encode
 
 
 def encode(
-    batch: Batch, *, ids: Sequence[str | None] | None = None, settings: EventSettings | None = None
+    batch: Batch,
+    *,
+    ids: Sequence[str | None] | None = None,
+    settings: EventSettings | None = None,
+    packed_by: Partitioner | None = None,
 ) -> list[Message]:
-    """One message a row.
+    """One message a row or, with `packed_by`, arrays of the rows that share a partition.
 
-    A batch holds only the hash of an event's id and the code of its type, so `ids` and `settings`
-    supply the text.
+    An array has its first row's key. A batch holds only the hash of an event's id and the code of
+    its type, so `ids` and `settings` supply the text.
     """
-    documents: list[dict[str, Any]] = [
-        {"user": user, "item": item, "ts": time}
-        for user, item, time in zip(batch.users, batch.items, batch.times.tolist(), strict=True)
-    ]
+    events, keys = _events(batch, ids, settings or EventSettings()), list(batch.users)
+    for row in batch.ops:
+        keys[row] = keys[row] or batch.items[row]
+    if packed_by is None:
+        return list(zip(map(str.encode, keys), map(_json, events), strict=True))
+
+    def arrays(rows: list[int]) -> Iterator[Message]:
+        value = _json(list(map(events.__getitem__, rows)))
+        if len(rows) > fields.MAX_ARRAY_EVENTS or (len(value) > _ARRAY_BYTES and len(rows) > 1):
+            yield from arrays(rows[: len(rows) // 2])
+            yield from arrays(rows[len(rows) // 2 :])
+        else:
+            yield keys[rows[0]].encode(), value
+
+    partitions = packed_by(keys)
+    shares = (np.flatnonzero(partitions == each).tolist() for each in np.unique(partitions))
+    return [message for rows in shares for message in arrays(rows)]
+
+
+def _events(batch: Batch, ids: Sequence[str | None] | None, settings: EventSettings) -> list[Any]:
+    times = batch.times.tolist()
     for row in np.flatnonzero(fields.may_be_packed_date(batch.times)).tolist():
-        documents[row]["ts"] = datetime.fromtimestamp(batch.times[row], UTC)
-    rated = np.flatnonzero(~np.isnan(batch.ratings))
-    for row, rating in zip(rated.tolist(), batch.ratings[rated].tolist(), strict=True):
-        documents[row]["rating"] = rating
-    for field, texts in ("type", _types(batch, settings or EventSettings())), ("id", ids or ()):
-        for document, text in zip(documents, texts, strict=False):
-            if text:
-                document[field] = text
-    keys = list(map(str.encode, batch.users))
+        times[row] = datetime.fromtimestamp(times[row], UTC)
+    ratings = np.where(np.isnan(batch.ratings), None, batch.ratings).tolist()  # type: ignore[call-overload]
+    own_ids = [each or None for each in ids] if ids else repeat(None)
+    columns = batch.users, batch.items, times, ratings, _types(batch, settings), own_ids
+    events: list[Any] = list(map(_Interaction, *columns))
     for row, op in batch.ops.items():
-        named = {field: documents[row].get(field) for field in ("user", "item", "ts", "id")}
-        documents[row] = operations.as_json(op) | {
-            field: value for field, value in named.items() if value not in ("", None)
-        }
-        keys[row] = keys[row] or batch.items[row].encode()
-    # orjson leaves kilobytes of spare room behind each result, which a copy gives back.
-    values = [b"%b" % orjson.dumps(document) for document in documents]
-    return list(zip(keys, values, strict=True))
+        named = {field: getattr(events[row], field) for field in ("user", "item", "ts", "id")}
+        given = {field: value for field, value in named.items() if value not in ("", None)}
+        events[row] = operations.as_json(op) | given
+    return events
 
 
-def _types(batch: Batch, settings: EventSettings) -> Sequence[str]:
+def _types(batch: Batch, settings: EventSettings) -> Iterator[str | None]:
     """Each row's type. One that has only a weight takes the first type of that weight."""
     codes, untyped = batch.types.copy(), (batch.types == 0) & (batch.weights != 1)
     untyped[list(batch.ops)] = False
@@ -56,4 +88,4 @@ def _types(batch: Batch, settings: EventSettings) -> Sequence[str]:
         if weight not in settings.type_weights:
             raise ValueError(f"no event type has the weight {weight}")
         codes[untyped & (batch.weights == weight)] = settings.type_weights.index(weight)
-    return list(map(settings.type_names.__getitem__, codes.tolist())) if codes.any() else ()
+    return map((None, *settings.type_names[1:]).__getitem__, codes.tolist())

@@ -14,7 +14,7 @@ import numpy as np
 from freshrec.events import fields
 from freshrec.events.batch import Batch
 from freshrec.events.decoder import Decoder
-from freshrec.events.encoder import Message, encode
+from freshrec.events.encoder import Message, Partitioner, encode
 from freshrec.files.database import Database, connect, one_row
 from freshrec.files.options import ReadOptions
 from freshrec.files.pipeline import Pipeline, decode_operations
@@ -71,10 +71,12 @@ class FileLog:
             batch.keys[:] = np.fromiter(keys, np.uint64, len(ids))
             yield batch
 
-    def messages(self, size: int = 10_000) -> Iterator[list[Message]]:
-        """Lists of at most `size` (key, JSON) pairs."""
+    def messages(
+        self, size: int = 10_000, packed_by: Partitioner | None = None
+    ) -> Iterator[list[Message]]:
+        """Lists of (key, JSON) pairs, each list for the next `size` rows or the last few."""
         for batch, ids in self._pieces(size):
-            yield encode(batch, ids=ids, settings=self._settings)
+            yield encode(batch, ids=ids, settings=self._settings, packed_by=packed_by)
 
     def rejections(self) -> Iterator[BadRow]:
         """Every rejected row, by file and line."""

@@ -23,8 +23,10 @@ _SPREADSHEET_1970 = 25_569  # spreadsheets count days from the end of 1899
 
 def column_sql(database: Database, column: str, date_order: str | None, notes: list[str]) -> str:
     """SQL for a column of `given` as Unix seconds, or NULL where a value is no time."""
-    if is_plain(database, column, r"\d{1,4}|\d{9,10}"):
+    if is_plain(database, column, r"\d{1,4}|\d{9,10}(\.\d+)?"):
         return f"try_cast({column} AS DOUBLE)"
+    if is_plain(database, column, r"[1-9]\d{12}"):
+        return f"try_cast({column} AS DOUBLE) / 1e3"
     if is_plain(database, column, _ISO):
         return _instant(column)
     number = number_sql(column, ".")

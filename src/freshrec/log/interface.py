@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from freshrec.arrays import Longs
 from freshrec.log.identity import Identity
 from freshrec.log.position import Partition, Position
 
@@ -125,6 +126,9 @@ class Log(Protocol):
         memory stays bounded. After `LogOutage` any of the messages may have been written.
         `MessageTooLarge` comes before anything is written if `messages` is a list.
         """
+
+    def partitions_of(self, keys: Sequence[str]) -> Longs:
+        """The number of the partition that `append` chooses for each key."""
 
     def read(
         self,

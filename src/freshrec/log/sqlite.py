@@ -18,8 +18,10 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_digest
 
+from freshrec.arrays import Longs
 from freshrec.log.checks import check_offset, check_start_time, check_topics, cut_short, runs
 from freshrec.log.errors import LogError, LogLost, LogOutage
 from freshrec.log.identity import Bookmark, Identity, bookmarks, identity_of
@@ -99,6 +101,9 @@ class SqliteLog:
                     self._grown.notify_all()
                 self._keep_on_disk()
         return position
+
+    def partitions_of(self, keys: Sequence[str]) -> Longs:
+        return np.zeros(len(keys), np.int64)
 
     def read(
         self,

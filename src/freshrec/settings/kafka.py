@@ -30,6 +30,10 @@ class KafkaSettings(SettingsGroup):
     retention: Seconds = Field(default=30 * 86_400, ge=60)
     """How long Kafka keeps the messages of a topic that we create."""
 
+    pack_imports: bool = True
+    """Write the rows of files as arrays, many to a message. Turn it off if another consumer of the
+    topic, or a worker of version 0.1.0, needs one event a message."""
+
     group_timeout: Seconds = Field(default=10, ge=1, le=300)
     """How long a worker may be silent before the others take over its publishing."""
 

@@ -5,18 +5,18 @@ import time
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from functools import lru_cache
 from typing import Any
 
 from kafka import KafkaProducer
-from kafka.partitioner import murmur2
 
+from freshrec.arrays import Longs
 from freshrec.log.checks import Run, runs
 from freshrec.log.errors import LogError, LogOutage
 from freshrec.log.interface import Message
 from freshrec.log.kafka.clients import Clients
 from freshrec.log.kafka.feed import KafkaFeed
 from freshrec.log.kafka.membership import KafkaMembership
+from freshrec.log.kafka.partitioner import hashes
 from freshrec.log.kafka.topics import create_topic, survey
 from freshrec.log.position import Partition, Position
 from freshrec.settings.kafka import KafkaSettings
@@ -61,6 +61,11 @@ class KafkaLog:
             self._discard(producer)
             raise
         return position
+
+    def partitions_of(self, keys: Sequence[str]) -> Longs:
+        producer = self._connected()
+        with self._clients.explained(f"write to {self.topic}"):
+            return hashes(list(map(str.encode, keys))) % len(producer.partitions_for(self.topic))
 
     def read(
         self,
@@ -117,9 +122,10 @@ class KafkaLog:
 
     def _send(self, producer: KafkaProducer, run: Run) -> list[Any]:
         topic, send = self.topic, producer.send
-        count = len(producer.partitions_for(topic))
+        numbers = hashes([key for key, _ in run]) % len(producer.partitions_for(topic))
         now_ms = int(time.time() * 1000)
-        return [send(topic, value, key, None, _hash(key) % count, now_ms) for key, value in run]
+        placed = zip(run, numbers.tolist(), strict=True)
+        return [send(topic, value, key, None, number, now_ms) for (key, value), number in placed]
 
     def _acknowledged(self, futures: list[Any]) -> Position:
         # The producer gives up first. This limit is for the case that its thread has died.
@@ -127,9 +133,3 @@ class KafkaLog:
         written = [future.value if future.succeeded() else future.get(limit) for future in futures]
         ends = {record.partition: record.offset + 1 for record in written}
         return {(self.topic, number): end for number, end in ends.items()}
-
-
-@lru_cache(maxsize=1 << 17)
-def _hash(key: bytes) -> int:
-    """The hash of the Java client's partitioner."""
-    return int(murmur2(key)) & 0x7FFFFFFF
