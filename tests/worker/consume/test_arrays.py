@@ -92,7 +92,9 @@ def test_arrays_that_are_sent_in_rounds_merge_into_the_sorted_stream(make_site, 
     for size in rng.choices([3, 40, 600, 3000], k=12):
         numbers = rng.choices(range(4), [20, 5, 1, 0.1], k=size)
         for number in set(numbers):
-            site.broker.put([event(sent + n) for n in range(size) if numbers[n] == number], number)
+            share = [event(sent + n) for n in range(size) if numbers[n] == number]
+            for start in range(0, len(share), 700):
+                site.broker.put(share[start : start + 700], number)
         sent += size
     assert read_all(site)[0] == list(map(str, range(sent)))
 

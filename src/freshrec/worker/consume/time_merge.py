@@ -28,6 +28,7 @@ _WINDOW = 16  # a power of two
 _HELD_BACK = 2 * _WINDOW  # rows that wait for their successors, so that a step among them is seen
 _HEAD_ROWS = 1024  # small pieces are joined, or each would take a turn of the loop
 _ROWS_BETWEEN_STEPS = 1024  # or a log in falling order would go one event at a time
+_ROWS_FOR_A_CUT = 10_000  # within which a moment is sought that no message spans
 _BUFFERED_ROWS = 300_000
 _LEAST_ROWS_A_PARTITION = 1000
 
@@ -60,6 +61,7 @@ class _Buffer:
 
     def set_head(self, head: Piece, first_step: int = _WINDOW) -> None:
         self.head = head
+        self.ends_early = False  # before any moment at which a batch could end
         self.arrivals = np.maximum.accumulate(head.arrivals)
         self.keys, self.step = _keys_and_step(head.batch, first_step)
         if self.step is not None:
@@ -67,7 +69,7 @@ class _Buffer:
             self.step = self.step if self.step < len(self.keys) else None
 
     def refill(self) -> None:
-        while self.queued and self.step is None and (len(self.keys) < _HEAD_ROWS or not self.free):
+        while self.queued and self.step is None and (len(self.keys) < _HEAD_ROWS or self.short):
             self.extend()
 
     def extend(self) -> None:
@@ -82,8 +84,12 @@ class _Buffer:
         return self.within(max(len(self.keys) - _HELD_BACK, 0))
 
     @property
+    def short(self) -> bool:
+        return self.ends_early or not self.free
+
+    @property
     def starved(self) -> bool:
-        return not (self.queued or self.free)
+        return self.short and not self.queued
 
     def within(self, rows: int) -> int:
         """`rows`, or as many fewer as it takes to end on a whole message."""
@@ -137,21 +143,37 @@ class Merger:
 
     def release(self, backlogged: Set[Partition]) -> Merged | None:
         """The events that may go, in order. `backlogged` partitions have more to come."""
-        if not self._buffers or self.starved(backlogged):
-            return None
+        while self._buffers and not self.starved(backlogged):
+            if cut := self._next_cut(backlogged):
+                return self._take(cut)
+        return None
+
+    def _next_cut(self, backlogged: Set[Partition]) -> dict[Partition, int] | None:
+        """How many rows of each head go now. None after changing a head that stood in the way."""
         stops, stepping = self._before_next_step()
         if stepping and not any(stops.values()):
             stepping.set_head(stepping.head, _ROWS_BETWEEN_STEPS)
             stepping.refill()
-            return self.release(backlogged)
-        horizon = math.inf
+            return None
+        horizon, shortest = math.inf, None
         for partition, buffer in self._buffers.items():
             more = buffer.queued or partition in backlogged
             if more and buffer.step is None and stops[partition] >= (free := buffer.free):
                 stops[partition] = free
-                horizon = min(horizon, buffer.keys[free])
+                if buffer.keys[free] < horizon:
+                    horizon, shortest = buffer.keys[free], buffer
+        due = {each: self._buffers[each].up_to(horizon, stop) for each, stop in stops.items()}
+        if any((cut := self._clean_cut(due)).values()):
+            return cut
+        if shortest and sum(due.values()) < _ROWS_FOR_A_CUT:
+            shortest.ends_early = True
+            shortest.refill()
+            return None
+        return {each: self._buffers[each].whole(rows) for each, rows in due.items()}
+
+    def _take(self, cut: dict[Partition, int]) -> Merged:
         pieces, keys, arrivals = [], [], []
-        for partition, rows in sorted(self._cut(stops, horizon).items()):
+        for partition, rows in sorted(cut.items()):
             buffer = self._buffers[partition]
             if rows:
                 keys.append(buffer.keys[:rows])
@@ -165,16 +187,13 @@ class Merger:
                 buffer.extend()  # it may be ahead only until a step that is further back
         return _in_order(pieces, keys, arrivals)
 
-    def _cut(self, stops: dict[Partition, int], horizon: float) -> dict[Partition, int]:
-        """How many rows of each head go now: whole messages, before `stops` and up to `horizon`."""
+    def _clean_cut(self, rows: dict[Partition, int]) -> dict[Partition, int]:
+        """The most of these `rows` that are whole messages and leave no earlier row behind."""
         buffers = self._buffers
-        due = rows = {each: buffers[each].up_to(horizon, stop) for each, stop in stops.items()}
         while (whole := {each: buffers[each].within(n) for each, n in rows.items()}) != rows:
             first_left = min(buffers[each].keys[n] for each, n in whole.items() if n < rows[each])
             rows = {each: buffers[each].up_to(first_left, n) for each, n in whole.items()}
-        if any(rows.values()):
-            return rows
-        return {each: buffers[each].whole(n) for each, n in due.items()}
+        return rows
 
     def _before_next_step(self) -> tuple[dict[Partition, int], _Buffer | None]:
         """How many rows of each head reached the log before the earliest step, and its buffer."""
