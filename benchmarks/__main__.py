@@ -27,6 +27,9 @@ EXTRA = {
     "batch": "a million users' lists in a file, beside recommend_many",
     "retrain_live": "ten million ratings retrain while events keep arriving",
     "rules": "the cost of filters, and freshness while attributes change",
+    "shown": "what shown events cost a worker, in time and memory",
+    "verdicts": "how often simulated experiments declare a winner",
+    "giving_way": "clicks of simulated users who tire of what they ignore",
     "quality": "hit rates of every method, and what each signal adds",
 }
 ON_PUBLIC_LOGS = {

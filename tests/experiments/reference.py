@@ -11,12 +11,16 @@ TYPES = "click", "click", "purchase", "dislike", "impression"
 START = 1.7e9
 
 
-def log(seed, length, users=40, items=30):
+def log(seed, length, users=40, items=30, prefix="u"):
     """Showings and interactions, among merges, erasures and events that are sent again."""
     draw, events, generations = random.Random(seed), [], Counter()
     for number in range(length):
         person, kind = draw.randrange(users), draw.random()
-        event = {"user": f"u{person}-{generations[person]}", "ts": START + number, "id": number}
+        event = {
+            "user": f"{prefix}{person}-{generations[person]}",
+            "ts": START + number,
+            "id": f"{prefix}{number}",
+        }
         if kind < 0.6:
             shelf = draw.choice(list(SHELVES))
             variants = list(SHELVES[shelf]["variants"])
@@ -29,7 +33,7 @@ def log(seed, length, users=40, items=30):
             event = draw.choice([each for each in events[-20:] if "items" in each] or [None])
         elif kind < 0.99:
             other = (person + 1) % users
-            event |= {"op": "merge", "into": f"u{other}-{generations[other]}"}
+            event |= {"op": "merge", "into": f"{prefix}{other}-{generations[other]}"}
             generations[person] += 1
         else:
             event["op"] = "forget"

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from benchmarks import giving_way
 from freshrec import Recommender, synthetic
 
 DAY = 86_400
@@ -103,3 +104,10 @@ def test_showings_change_nothing_else(settings, times):
         show(recommender, [f"i{start // 500}", f"unknown-{start}"], times, part.users[0])
     assert recommender.recommend_many(USERS) == untouched.recommend_many(USERS)
     assert not recommender.items(["unknown-0"])
+
+
+def test_users_who_tire_click_more():
+    without, given = (
+        giving_way.clicks(0.7, shown=each, users=100, days=8) for each in (False, True)
+    )
+    assert given > 1.1 * without

@@ -1,5 +1,7 @@
 """The events that are not interactions: catalogue changes, unrate, merge and forget."""
 
+import numpy as np
+
 from freshrec.engine import item_updates, removal
 from freshrec.engine.changes import Changes
 from freshrec.engine.model_state import State
@@ -65,7 +67,7 @@ def forget(state: State, user_id: str, time: float, changes: Changes) -> None:
     if row is not None:
         time = history_reader.of_user(state.model.history, row)["time"].max(initial=time)
         time = max(time, state.model.recent_items.user_last[row])
-        time = max(time, state.showings.last_time(row))
+        time = max(time, state.showings.last_times(np.array([row], np.int32))[0])
         _give_up(state, row, -1, changes)
     elif time <= users.cutoff(user_id):
         return

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from freshrec.arrays import Flags, Hashes, Longs, Records, Rows, cut
+from freshrec.arrays import Doubles, Flags, Hashes, Longs, Records, Rows, cut
 from freshrec.engine.changes import Changes
 from freshrec.engine.showings import count, merge, runs
 from freshrec.engine.showings.count import ITEM, MOST_ITEMS, TALLY, VARIANTS, Steps, Tables
@@ -22,6 +22,7 @@ from freshrec.ranking.query import item_marks
 from freshrec.settings.model import ModelSettings
 from freshrec.shard import Shard
 
+_USERS_AT_ONCE = 8192
 _STORED = "users", "heads", "records"
 
 
@@ -151,10 +152,16 @@ class Showings:
         self._items = runs.replaced(self._items, account, merged)
         self._tallies = runs.replaced(self._tallies, account, tallies)
 
-    def last_time(self, user: int) -> float:
-        """A time that none of the user's remembered showings is after, or 0."""
-        times = runs.of_user(self._items, user)["time"]
-        return min(float(times.max()) + 1, self._clock) if len(times) else 0.0
+    def last_times(self, users: Rows) -> Doubles:
+        """For each user, a time that none of their remembered showings is after, or 0."""
+        times = np.zeros(len(users))
+        for start in range(0, len(users) if self.active else 0, _USERS_AT_ONCE):
+            some = users[start : start + _USERS_AT_ONCE]
+            items, places = runs.of_users(self._items, some)
+            np.maximum.at(times, start + places, items["time"] + 1.0)
+            tallies, places = runs.of_users(self._tallies, some)
+            np.maximum.at(times, start + places, tallies["since"])
+        return np.minimum(times, self._clock)
 
     def erase(self, user: int) -> None:
         """Take a user out, of the totals too."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from freshrec.events.batch import Forget, Rebuild, Rejected, Retrain
+from freshrec.events.batch import Forget, Rebuild, Rejected, Retrain, Shown
 from freshrec.events.decoder import Decoder
 from freshrec.log import Chunk, Feed, Identity, LogOutage, Partition, Position, covers
 from freshrec.settings.registry import RegistrySettings
@@ -206,6 +206,8 @@ class Consumer:
         dropped = left_out(self._orders, arrivals)
         orders = []
         for row, op in batch.ops.items():
+            if type(op) is Shown:
+                continue
             if isinstance(op, Forget | Rejected | Rebuild):
                 dropped[row] = False  # these hold, even inside a range that is left out
             if isinstance(op, Retrain) or op == Forget(imported=False):
