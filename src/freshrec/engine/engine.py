@@ -100,7 +100,7 @@ class Engine:
 
     def item_last_times(self, rows: Rows) -> Doubles:
         """About the same for items, and 0 for one without events."""
-        return self.learned.model.signals.popularity.item_sums[rows, -1]
+        return np.asarray(self.learned.model.signals.popularity.item_sums[rows, -1])
 
     def user_hashes(self, rows: Rows) -> Hashes:
         """The XXH3 of each user's id, and 0 for a row that was given up."""

@@ -82,6 +82,7 @@ class Health:
     lag_seconds: float = 0.0  # how long it has known of the oldest of them
     backlog: int = 0  # users and items that acted and wait to be written
     oldest_list_age: float = 0.0  # seconds since the oldest change that some stored list lacks
+    oldest_idle_list_age: float = 0.0  # the same for idle ids, which that leaves out if very many
     settled: bool = False  # nothing is left to learn, and no stored list lacks anything
     latency_p99: float | None = None  # seconds from the log to the store, over the last minute
 
@@ -208,6 +209,11 @@ def _gauges(health: Health) -> Iterator[Metric]:
             "oldest_list_age_seconds",
             "The age of the oldest change that some stored list lacks.",
             health.oldest_list_age,
+        ),
+        (
+            "oldest_idle_list_age_seconds",
+            "The same for users and items without an event in the last week.",
+            health.oldest_idle_list_age,
         ),
         ("rmse", "The error over about the last 10,000 ratings.", health.rmse),
         ("retraining", "1 while a retrain runs.", health.retraining),

@@ -32,6 +32,11 @@ def neighbours(
     )
 
 
+def without_times(document: bytes) -> bytes:
+    """What tells whether a document has changed."""
+    return document[: document.rindex(b',"as_of"')]
+
+
 def read_neighbours(data: bytes) -> Neighbours:
     fields: dict[str, Any] = orjson.loads(data)
     return Neighbours(**fields)

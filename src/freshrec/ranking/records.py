@@ -30,10 +30,16 @@ NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")]) 
 
 _ROW = np.dtype("<i4")
 _FLOAT = np.dtype("<f4")
-_PROFILE_HEAD = struct.Struct("<di?IBHHHHHIII?")
+_PROFILE_HEAD = struct.Struct("<xdi?IBHHHHHIII?")  # its first byte is 0
 _FLAGGED_FROM = 256  # items; fewer cost too little to matter
 _ITEM_HEAD = struct.Struct("<iBHHH")
+_BRIEF_HEAD = struct.Struct("<?BBHH")  # True; how many candidates; where zeros were, and how many
+_ZEROS = bytes(32)
+_NO_SIGNAL = 15
 _SCORED = [("item", "<i4"), ("scores", "i1", (2,))]
+
+BRIEF = np.dtype([("item", "u1", (3,)), ("score", "i1"), ("why", "u1")])
+"""A candidate of an idle user: its score when away, its first source and its strongest signal."""
 
 
 def candidate(signals: int) -> np.dtype[np.void]:
@@ -48,6 +54,36 @@ def candidate(signals: int) -> np.dtype[np.void]:
 @cache
 def _candidate_of_size(size: int) -> np.dtype[np.void]:
     return np.dtype([*_SCORED, ("why", "u1", (size - np.dtype(_SCORED).itemsize,))])
+
+
+def narrowed(candidates: Records) -> Records:
+    """The candidates as BRIEF."""
+    brief, why = np.empty(len(candidates), BRIEF), candidates["why"]
+    brief["item"] = candidates["item"].astype(_ROW).view(np.uint8).reshape(-1, 4)[:, :3]
+    brief["score"] = candidates["scores"][:, AWAY]
+    shares = np.stack((why[:, 1:] & 15, why[:, 1:] >> 4), axis=2)
+    shares = shares.reshape(len(why), 2 * why.shape[1] - 2)[:, :_NO_SIGNAL]
+    strongest = np.where(shares.any(axis=1), shares.argmax(axis=1), _NO_SIGNAL)
+    brief["why"] = why[:, 0] & 15 | strongest << 4
+    return brief
+
+
+def _widened(brief: Records, dtype: np.dtype[np.void]) -> Records:
+    candidates = np.zeros(len(brief), dtype)
+    candidates.view(np.uint8).reshape(-1, dtype.itemsize)[:, :3] = brief["item"]
+    candidates["scores"] = brief["score"][:, None]
+    candidates["why"] = _whys(dtype["why"].itemsize)[brief["why"]]
+    return candidates
+
+
+@cache
+def _whys(size: int) -> Records:
+    """A candidate's `why` for each value of a BRIEF one's."""
+    whys = np.zeros((16, 16, size), np.uint8)
+    whys[:, :, 0] = np.arange(16) | NO_SOURCE << 4
+    for signal in range(min(2 * size - 2, _NO_SIGNAL)):
+        whys[signal, :, 1 + signal // 2] = 15 << 4 * (signal % 2)
+    return whys.reshape(-1, size)
 
 
 def renumbered(records: Records, field: str, new_rows: Rows) -> Records:
@@ -105,8 +141,35 @@ class Profile(NamedTuple):
         head = _PROFILE_HEAD.pack(*fields, *lengths, len(shown), flagged)
         return b"".join((head, *parts, shown, rest.tobytes()))
 
+    @staticmethod
+    def brief_size(packed: bytes) -> int:
+        """The bytes that `pack_brief` takes besides the candidates."""
+        return _BRIEF_HEAD.size + len(packed) - _zeros_in(packed)[1]
+
+    @staticmethod
+    def pack_brief(packed: bytes, candidates: bytes, later: bytes) -> bytes:
+        """A profile that was packed without candidates, with BRIEF ones.
+
+        The vector of a user without ratings is mostly zeros, which are left out.
+        """
+        start, zeros = _zeros_in(packed)
+        lengths = len(candidates) // BRIEF.itemsize, len(later) // BRIEF.itemsize
+        head = _BRIEF_HEAD.pack(True, *lengths, start, zeros)
+        return b"".join((head, candidates, later, packed[:start], packed[start + zeros :]))
+
+    @classmethod
+    def _unpack_brief(cls, data: bytes, offset: int) -> Self:
+        _, nexts, laters, start, zeros = _BRIEF_HEAD.unpack_from(data, offset)
+        brief = np.frombuffer(data, BRIEF, nexts + laters, offset + _BRIEF_HEAD.size)
+        rest = data[offset + _BRIEF_HEAD.size + brief.nbytes :]
+        profile = cls.unpack(rest[:start] + bytes(zeros) + rest[start:])
+        candidates = _widened(brief, profile.candidates.dtype)
+        return profile._replace(candidates=candidates[:nexts], later=candidates[nexts:])
+
     @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
+        if data[offset]:
+            return cls._unpack_brief(data, offset)
         *fields, shown_length, flagged = _PROFILE_HEAD.unpack_from(data, offset)
         offset += _PROFILE_HEAD.size
         parts, scored, sizes = fields[:4], _candidate_of_size(fields[4]), fields[5:]
@@ -138,6 +201,12 @@ class Profile(NamedTuple):
             staying=staying[staying >= 0],
             seen=seen[seen >= 0],
         )
+
+
+def _zeros_in(packed: bytes) -> tuple[int, int]:
+    """The start and the length of the first long run of zeros, or else of none."""
+    start = packed.find(_ZEROS, 0, _PROFILE_HEAD.size + 256)
+    return (start, len(packed) - start - len(packed[start:].lstrip(b"\0"))) if start > 0 else (0, 0)
 
 
 class ItemRecord(NamedTuple):

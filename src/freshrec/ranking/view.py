@@ -55,7 +55,12 @@ class Shared(NamedTuple):
     newcomer_share: float = 0.0
     turn: int = 0
     top_rated: Floats = np.empty(0, np.float32)  # −inf for an item without ratings
-    new: Floats = np.empty(0, np.float32)  # minus the age in days; −inf if that is unknown
+    born: Doubles = np.empty(0)  # −inf if that is unknown
+
+    @property
+    def new(self) -> Floats:
+        """Minus each item's age in days."""
+        return ((self.born - self.now) / 86_400).astype(np.float32)
 
     def pack(self) -> bytes:
         return pack_fields(self)

@@ -68,16 +68,22 @@ class ModelSettings(EventSettings, FactorSettings):
     """How long it stays behind, and how long a showing counts against it."""
 
     list_size: int = Field(50, ge=1, le=1000)
-    """Entries in each list stored in Redis."""
+    """Entries in each list stored in Redis. When given alone it also sets `idle_list_size`."""
+
+    idle_list_size: int = Field(20, ge=1, le=1000)
+    """The same for a user with at most five items and no event in the last week. At `list_size`
+    or more, such users are stored like any other."""
 
     refresh_period: Annotated[Seconds, Field(gt=0)] = 900.0
-    """Every stored list is recomputed at least this often."""
+    """The stored lists of users and items with an event in the last week are recomputed at least
+    this often."""
 
     @model_validator(mode="before")
     @classmethod
-    def _neighbours_cover_users(cls, given: Any) -> Any:
-        if isinstance(given, dict) and "neighbours" in given:
-            return {"user_neighbours": given["neighbours"], **given}
+    def _one_size_covers_another(cls, given: Any) -> Any:
+        for name, other in (("neighbours", "user_neighbours"), ("list_size", "idle_list_size")):
+            if isinstance(given, dict) and name in given:
+                given = {other: given[name], **given}
         return given
 
     @model_validator(mode="after")

@@ -37,7 +37,7 @@ class Progress(NamedTuple):
     owned: tuple[int, ...] = (0,)  # `Share.owned`
 
     swept: tuple[int, ...] = ()
-    """Those of `owned` in which every user and item has been written in the current generation,
+    """Those of `owned` in which every user and item has been written in this lineage,
     since the partition was last gained. `Lineage.collect` goes by this."""
 
     factors_position: str | None = None
@@ -64,7 +64,7 @@ class Manifest(NamedTuple):
     wall_time: float
     generation: int
     pages: list[int]  # the version of each page of the catalogue
-    parts: dict[str, tuple[int, int]]  # the shared scores and matrices: version and page count
+    parts: dict[str, Sequence[int]]  # the shared scores and matrices: version, pages and patches
     progress: Progress
 
     def pack(self) -> bytes:

@@ -32,6 +32,11 @@ def later_fields(part: str, version: int, pages: int) -> list[bytes]:
     return [f"{part}:{version}:{number}".encode() for number in range(1, pages)]
 
 
+def patch_fields(part: str, version: int, stop: int, start: int = 0) -> list[bytes]:
+    """Where its patches are."""
+    return [f"{part}:{version}+{number}".encode() for number in range(start, stop)]
+
+
 class StoredKey(NamedTuple):
     key: bytes
     kind: Literal["user", "item", "other"]

@@ -15,14 +15,14 @@ from freshrec.store.backends.keyspace import Command, Expected, Guard, StoreLost
 from freshrec.store.formats import HEADER, LIVE_SECONDS, Manifest, Progress, whole
 from freshrec.store.store import Store
 
-UserDocuments = tuple[Sequence[str], bytes, bytes, bytes, bytes | None]
+UserDocuments = tuple[Sequence[str], bytes | None, bytes | None, bytes | None, bytes | None]
 """A user's id and aliases, then the values: recs, similar users, profile and older history.
 
 Aliases get only the first two, and an empty id gets nothing. An empty history is removed from the
-store, and None leaves the stored one.
+store. None leaves the stored value, here and below.
 """
 
-ItemDocuments = tuple[str, bytes, bytes]
+ItemDocuments = tuple[str, bytes | None, bytes | None]
 """An item's id, its public neighbours and its private record."""
 
 PART = 64
@@ -35,15 +35,17 @@ _UNPUBLISHED_MILLISECONDS = 600_000
 
 
 class Lineage:
-    """Make a new one whenever the rows of items may have changed: at each start. For one thread.
+    """Make a new one whenever the rows of items may have changed. For one thread.
 
     Item data is first uploaded, which may take long, and then published in one step.
     After a `StoreLost` all of it must be uploaded again. Readers prefer the newest lineage,
     so publish only once caught up. Every method may raise a `StoreError`.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, former: "Lineage | None" = None) -> None:
+        """`former` is the one that this process has written until now."""
         self.id = 1 + secrets.randbelow(2**32 - 1)
+        self._former: set[int] = {former.id, *former._former} if former else set()
         self._store = store
         self._key = store.keys.lineage(self.id)
         self._field = b"%d" % self.id
@@ -51,8 +53,8 @@ class Lineage:
         self._stored: Manifest | None = None
         self._epoch = ""  # of `_stored`
         self._pages: list[int] = []  # this and the next are for the next manifest
-        self._parts: dict[str, tuple[int, int]] = {}
-        self._first_pages: dict[str, bytes] = {}  # which go with it
+        self._parts: dict[str, Sequence[int]] = {}
+        self._along: dict[bytes, bytes] = {}  # first pages and patches, which go with it
         self._fields: set[bytes] = set()  # of parts, that the store may have
 
     def upload_catalogue(self, guard: Guard, catalogue: Catalogue, pages: Iterable[int]) -> None:
@@ -79,7 +81,19 @@ class Lineage:
                 yield self._page_write(field, packed[start : start + PAGE_BYTES])
         finally:
             self._fields.update(fields, [part.encode()])
-        self._parts[part], self._first_pages[part] = (version, 1 + len(starts)), packed[:PAGE_BYTES]
+        self._parts[part] = version, 1 + len(starts), 0
+        self._along[part.encode()] = packed[:PAGE_BYTES]
+
+    def patch(self, part: str, patch: bytes) -> None:
+        """Add one of `patches.make` to a part, with the next `publish`."""
+        version, pages, count = self._parts[part]
+        (field,) = keys.patch_fields(part, version, count + 1, count)
+        self._parts[part], self._along[field] = (version, pages, count + 1), patch
+        self._fields.add(field)
+
+    def drop(self, part: str) -> None:
+        """Delete a part with the next `publish`."""
+        self._parts.pop(part, None)
 
     def publish(self, guard: Guard, generation: int, progress: Progress, wall_time: float) -> None:
         """Write a manifest that names what has been uploaded, and delete what that replaces.
@@ -92,9 +106,10 @@ class Lineage:
             self.id, next(self._versions), wall_time, generation, *contents, progress
         )
         packed, needed = manifest.pack(), set(map(str.encode, self._parts))
-        for part, size in self._parts.items():
-            needed.update(keys.later_fields(part, *size))
-        fields = {part.encode(): page for part, page in self._first_pages.items()}
+        for part, (version, pages, patches) in self._parts.items():
+            needed.update(keys.later_fields(part, version, pages))
+            needed.update(keys.patch_fields(part, version, patches))
+        fields = {field: page for field, page in self._along.items() if field in needed}
         fields |= {keys.ID: self._field, keys.MANIFEST: packed}
         commands: list[Command] = [("HSET", self._key, *each) for each in fields.items()]
         commands += [("HDEL", self._key, field) for field in self._fields - needed]
@@ -119,7 +134,7 @@ class Lineage:
             self._epoch = ""
             raise
         self._stored, self._epoch = manifest, guard.epoch
-        self._fields, self._first_pages = needed, {}
+        self._fields, self._along = needed, {}
 
     def write(
         self,
@@ -137,29 +152,35 @@ class Lineage:
             parts = map(self._replacing, parts)
         self._store.keyspace.write_each(guard, parts)
 
-    def collect(self, guard: Guard, wall_time: float) -> None:
+    def collect(self, guard: Guard, wall_time: float, generation: float = math.inf) -> None:
         """Drop the item data that no record needs. Call it now and then; it is cheap.
 
-        Once the live workers' `Progress.swept` cover a shard, its silent lineages go, and with
-        the next `publish` so do this one's earlier generations. Once they cover all, the stamps of
-        earlier formats get an expiry, which tells readers that this format is complete.
+        Once the live workers' `Progress.swept` cover a shard, its silent and former lineages
+        go. With the next `publish` so do this one's generations before `generation`, the oldest
+        that a record may name. Once they cover all, the stamps of earlier formats get an expiry,
+        which tells readers that this format is complete.
         """
         store = self._store
         store.drop_old_heartbeats(wall_time)
         packed = store.keyspace.call("HVALS", store.keys.manifests)
         manifests = {data: Manifest.unpack(data) for data in packed}
-        live = [m.progress for m in manifests.values() if wall_time - m.wall_time < LIVE_SECONDS]
+        self._former &= {each.lineage for each in manifests.values()}
+        live = [
+            each.progress
+            for each in manifests.values()
+            if wall_time - each.wall_time < LIVE_SECONDS and each.lineage not in self._former
+        ]
         swept = [each._replace(owned=each.swept) for each in live]
         if not self._stored or not whole(swept, self._stored.progress.shard):
             return
         if whole(swept, WHOLE):
             store.expire(guard, [each.stamp for each in store.keys.earlier])
         for part in list(self._parts):
-            if int(part.partition(":")[2] or self._stored.generation) < self._stored.generation:
-                del self._parts[part]
-                self._first_pages.pop(part, None)
+            if float(part.partition(":")[2] or "inf") < min(generation, self._stored.generation):
+                self.drop(part)
         for data, manifest in manifests.items():
             silent = wall_time - manifest.wall_time > _ABANDONED_SECONDS
+            silent |= manifest.lineage in self._former
             if manifest.lineage != self.id and silent and whole(swept, manifest.progress.shard):
                 key, field = store.keys.lineage(manifest.lineage), b"%d" % manifest.lineage
                 drop = [("UNLINK", key), ("HDEL", store.keys.manifests, field), self._new_stamp()]
@@ -190,16 +211,22 @@ class Lineage:
                 return
             for user_ids, recs, similar, profile, history in some_users:
                 for user_id in map(str.encode, filter(None, user_ids)):
-                    command += names.recs + user_id, recs, names.similar_users + user_id, similar
+                    if recs:
+                        command += names.recs + user_id, recs
+                    if similar:
+                        command += names.similar_users + user_id, similar
                 if user_id := user_ids[0].encode():
-                    command += names.profile + user_id, header + profile
+                    if profile:
+                        command += names.profile + user_id, header + profile
                     if history:
                         command += names.history + user_id, header + history
                     elif history is not None:
                         unwanted.append(names.history + user_id)
             for item_id, similar, record in some_items:
-                encoded = item_id.encode()
-                command += names.similar + encoded, similar, names.item + encoded, header + record
+                if similar:
+                    command += names.similar + item_id.encode(), similar
+                if record:
+                    command += names.item + item_id.encode(), header + record
             if commands := [each for each in (command, unwanted) if len(each) > 1]:
                 yield list(commands)
 

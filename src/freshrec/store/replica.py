@@ -1,8 +1,8 @@
 """A reader's copy of one lineage's item data, which reloads only the parts that changed."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import Any, Self, TypeVar
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from freshrec.arrays import Rows
 from freshrec.ranking.attributes import Column
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.ranking.view import Shared, View, unpack_fields
-from freshrec.store import keys
+from freshrec.store import keys, patches
 from freshrec.store.backends.keyspace import Link, StoreError
 from freshrec.store.formats import Manifest
 
@@ -53,6 +53,11 @@ def _overlook_outage(task: asyncio.Future[None]) -> None:
         task.result()
 
 
+class _Loaded(NamedTuple):
+    version: Sequence[int]  # as in `Manifest.parts`; a later one is greater
+    fields: list[Any]
+
+
 class Replica:
     def __init__(self, link: Link, key: bytes, manifest: Manifest) -> None:
         self.manifest = manifest  # the latest that was seen
@@ -63,9 +68,9 @@ class Replica:
         self._key = key
         self._lock = asyncio.Lock()
         self._pages: list[int] = []  # their versions
-        self._columns: dict[str, int] = {}  # the versions of the attributes, by part
+        self._parts: dict[str, _Loaded] = {}
         self._catalogued = 0  # the version of the last manifest whose pages were all loaded
-        self._matrices: dict[str, tuple[int, Any]] = {}  # by part, with the version
+        self._matrices: dict[str, Any] = {}  # by part
         self._reloads: dict[str, Reload] = {}  # of those
         self._rows: dict[int, tuple[int, Rows]] = {}
 
@@ -80,6 +85,7 @@ class Replica:
         for part in self._reloads.keys() - self.manifest.parts.keys():
             del self._reloads[part]
             self._matrices.pop(part, None)
+            self._parts.pop(part, None)
         for lineage in self._rows.keys() - lineages:
             del self._rows[lineage]
 
@@ -91,16 +97,12 @@ class Replica:
                 if not (found := await self._read_part(keys.SHARED)):
                     return
                 manifest, shared = found[0], Shared(*found[1])
-            stale = [
-                part
-                for part, (version, _) in manifest.parts.items()
-                if part.startswith(keys.ATTRIBUTE) and version > self._columns.get(part, 0)
-            ]
+            attributes = (part for part in manifest.parts if part.startswith(keys.ATTRIBUTE))
+            stale = [part for part in attributes if self._lacks(part, manifest)]
             for part in stale:
                 if not (found := await self._read_part(part)):
                     return
                 self.catalogue.attributes[found[1][0]] = Column(*found[1][1:])
-                self._columns[part] = found[0].parts[part][0]
             changed = bool(stale) or manifest.pages != self._pages
             if not await self._load_pages(manifest):
                 return
@@ -129,14 +131,14 @@ class Replica:
         if part not in self.manifest.parts:
             return None
         loaded = self._matrices.get(part)
-        if loaded is None or loaded[0] < self.manifest.parts[part][0]:
+        if loaded is None or self._lacks(part, self.manifest):
             reload = self._reloads.setdefault(part, Reload())
             if not reload.running:
                 reload.start(self._load_matrix(part, kind))
             if fresh or loaded is None:
                 await reload.wait(briefly=loaded is not None)
                 loaded = self._matrices.get(part)
-        return loaded[1] if loaded else None
+        return loaded
 
     def rows_from(self, other: Self) -> Rows:
         """As `View.rows_from`. Rows never change, so only those still missing are looked up."""
@@ -170,26 +172,48 @@ class Replica:
 
     async def _load_matrix(self, part: str, kind: Callable[..., object]) -> None:
         if (found := await self._read_part(part)) and part in self._reloads:
-            self._matrices[part] = found[0].parts[part][0], kind(*found[1])
+            self._matrices[part] = kind(*found[1])
+        elif part not in self._reloads:
+            self._parts.pop(part, None)
+
+    def _lacks(self, part: str, manifest: Manifest) -> bool:
+        return part not in self._parts or list(self._parts[part].version) < [*manifest.parts[part]]
 
     async def _read_part(self, part: str) -> tuple[Manifest, list[Any]] | None:
         """The fields of the newest version, with its manifest. None if the store has lost it."""
-        broken = None
-        while True:  # again if a newer version replaces this one meanwhile
+        manifest, broken = self.manifest, None
+        fields = await self._patched(part, manifest, self._parts.get(part))
+        while fields is None:  # again if a newer version replaces this one meanwhile
             packed, first = await self._read(keys.MANIFEST, part.encode())
             if packed is None or first is None:
                 return None
-            manifest, pages = Manifest.unpack(packed), [first]
-            if (size := manifest.parts.get(part)) in (None, broken):
+            manifest = Manifest.unpack(packed)
+            if manifest.parts.get(part) in (None, broken):
                 return None
-            for field in keys.later_fields(part, *manifest.parts[part]):
-                if (page := (await self._read(field))[0]) is None:
-                    break
-                pages.append(page)
-            else:
-                packed, pages = b"".join(pages), []
-                return manifest, unpack_fields(packed)
-            broken = size
+            broken = manifest.parts[part]
+            fields = await self._patched(part, manifest, await self._whole(part, manifest, first))
+        self._parts[part] = _Loaded(manifest.parts[part], fields)
+        return manifest, fields
+
+    async def _whole(self, part: str, manifest: Manifest, first: bytes) -> _Loaded | None:
+        (version, count, _), pages = manifest.parts[part], [first]
+        for field in keys.later_fields(part, version, count):
+            if (page := (await self._read(field))[0]) is None:
+                return None
+            pages.append(page)
+        packed, pages = b"".join(pages), []
+        return _Loaded((version, count, 0), unpack_fields(packed))
+
+    async def _patched(
+        self, part: str, manifest: Manifest, held: _Loaded | None
+    ) -> list[Any] | None:
+        """What the manifest names, if the store has patches that lead there from `held`."""
+        version, _, count = manifest.parts.get(part, (0, 0, 0))
+        if not held or held.version[0] != version or held.version[2] > count:
+            return None
+        wanted = keys.patch_fields(part, version, count, held.version[2])
+        found = await self._read(*wanted) if wanted else []
+        return None if None in found else patches.applied(held.fields, filter(None, found))
 
     async def _read(self, *fields: bytes) -> list[bytes | None]:
         values: list[bytes | None] = await self._link.call("HMGET", self._key, *fields)

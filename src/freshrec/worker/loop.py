@@ -26,6 +26,7 @@ from freshrec.worker.errors import WorkerError
 from freshrec.worker.group.lease import NO_TERM, Ownership
 from freshrec.worker.group.peers import Group
 from freshrec.worker.publish.publisher import Publisher
+from freshrec.worker.publish.sweep import Deadlines
 from freshrec.worker.retrainer import Retrainer
 from freshrec.worker.scoreboard import Scorekeeper
 
@@ -34,6 +35,7 @@ _GATHER_SECONDS = 0.008  # between small batches, whose fixed cost would fill a 
 _BEHIND_EVENTS = 2000
 _BEHIND_SECONDS = 10.0
 _HEALTH_SECONDS = 0.2
+_IDLE_LIST_SECONDS = 86_400.0
 _STORE_RETRY_SECONDS = 0.25, 5.0
 
 logger = logging.getLogger(__name__)
@@ -61,8 +63,9 @@ class Loop:
             feed, Decoder(model), settings.sources, state.records.orders, clock, settings
         )
         self._ownership = Ownership(store, self._consumer, clock, state.shard)
-        period = min(model.refresh_period, settings.erasure_period)
-        self.publisher = Publisher(state, store, period, clock, metrics)
+        periods = model.refresh_period, max(model.refresh_period, _IDLE_LIST_SECONDS)
+        deadlines = Deadlines(*(min(each, settings.erasure_period) for each in periods))
+        self.publisher = Publisher(state, store, deadlines, clock, metrics)
         self._saver = Saver(state, folder, log, settings, self._group.layout, clock, metrics)
         self._retrainer = Retrainer(state, settings.retrain_period, clock, metrics, folder.path)
         self._scores = Scorekeeper(state.engine, settings.judge_every, clock, metrics)
@@ -154,7 +157,7 @@ class Loop:
             caught_up = covers(position, self._first_ends)
             self._able |= caught_up and not self._behind
             self._group.beat_if_due(
-                self.publisher.lineage.id, self._metrics.health, self.state, able=self._able
+                self.publisher.id, self._metrics.health, self.state, able=self._able
             )
             self._group.take_part(position, caught_up=caught_up)
             guard = self._ownership.guard(self._group.membership, self._group.layout)
@@ -249,6 +252,7 @@ class Loop:
             lag_seconds=lag_seconds,
             backlog=publisher.backlog,
             oldest_list_age=publisher.oldest_list_age,
+            oldest_idle_list_age=publisher.oldest_idle_list_age,
             settled=status == "ready" and not self._consumer.lag and publisher.settled,
             latency_p99=scores.latency_p99(),
             rmse=scores.rmse(),

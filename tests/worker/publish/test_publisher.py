@@ -190,7 +190,7 @@ def test_rejections_are_kept_once_and_return_after_a_loss_of_the_store(site):
     site.send(b"{", {"user": "u", "item": "i", "rating": "NaN"}, None, *ratings(5))
     site.settle()
     site.stop(worker)
-    site.send(b"[]")
+    site.send(b"7")
     for _ in range(2):
         site.keyspace.empty()
         worker = site.start()
@@ -439,7 +439,7 @@ def test_matrices_that_take_longer_than_a_lease_arrive_and_hold_up_no_user(site,
     site.start()
     site.send(*ratings(300))
     assert site.settle() > 2 * LEASE_SECONDS
-    site.send({"user": "u1", "item": "i1"})
+    site.send({"user": "rater", "item": "i1", "rating": 3})
     site.until(lambda: site.processes[0].worker.loop.publisher._shared.matrices.running)
     site.send({"user": "new", "item": "i1"})
     assert site.until(lambda: site.get("recs:new")) < 0.5

@@ -86,7 +86,7 @@ class Queries:
             inputs.SIGNALS[1:],
             *self.trials(),
             self._top_rated(items),
-            self._newness(items),
+            self._births(items),
         )
         return View(state.catalogue, shared)
 
@@ -97,7 +97,7 @@ class Queries:
         ratings = scale["mean"] + scale["spread"] * terms[:, BIAS]
         return np.where(terms[:, COUNT] > 0, ratings, -np.inf).astype(np.float32)
 
-    def _newness(self, items: int) -> Floats:
+    def _births(self, items: int) -> Doubles:
         """An item dates from its creation, its first event or, with neither, its `item` event."""
         model = self._state.model
         records = model.item_flags.item_records[:items]
@@ -106,8 +106,7 @@ class Queries:
         sources = model.item_flags.item_sources[undated]
         sent = (sources["set_at"] > 0) & (sources["filed"] == 0)
         born[undated] = sources["set_at"].min(axis=1, where=sent, initial=np.inf)
-        days = (born - model.clock[0]["now"]) / 86_400
-        return np.where(born < np.inf, days, -np.inf).astype(np.float32)
+        return np.where(born < np.inf, born, -np.inf)
 
     def trends(self) -> Trends:
         return self._current(self._trends)

@@ -1,21 +1,30 @@
 """The documents that a worker writes to the store."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags, Floats, Rows
-from freshrec.engine.query import kernels, pairs_json
+from freshrec.arrays import Doubles, Flags, Floats, Longs, Rows
+from freshrec.engine.query import brief, kernels, pairs_json
 from freshrec.engine.query.api import Queries
 from freshrec.engine.query.kernels import FOR_STORE, Table
+from freshrec.engine.signals import taste
 from freshrec.ranking import documents, variety
+from freshrec.ranking.view import View
 
 if TYPE_CHECKING:
     from freshrec.engine.engine import Engine
 
 PUBLIC_ALIASES = 5
 """How many of an account's aliases, the newest, have a copy of its public documents."""
+
+IDLE_SECONDS = 7 * 86_400.0
+"""A user or an item is idle after so much event time without an event."""
+
+USERS_MATRIX = "factors"
+"""The one of `Publication.matrices` that stored vectors need in their own generation."""
 
 _SCORE_DECIMALS = 2
 _DIGITS = 4
@@ -38,30 +47,43 @@ class ItemDocuments(NamedTuple):
 
 class Publication:
     def __init__(self, engine: "Engine") -> None:
-        self._engine = engine
+        self.engine = engine
         self._queries = Queries(engine.learned)
-        self.view, self.item_factors = self._queries.view, self._queries.item_factors
+        self.item_factors = self._queries.item_factors
+        self._last_view: View | None = None
         # By name, what readers multiply users' vectors with: a NamedTuple of arrays and JSON
         # values, of any size. Each is published for every generation. See `Replica.matrix`.
         self.matrices: dict[str, Callable[[], Sequence[Any]]] = {
-            "factors": self.item_factors,
+            USERS_MATRIX: self.item_factors,
             "taste": self._queries.item_taste,
             "trends": self._queries.trends,
         }
 
+    @property
+    def edition(self) -> tuple[int, int]:
+        """It changes when the matrices change as a whole: at a retrain, or a refit of taste."""
+        counters = self.engine.learned.model.signals.taste.counters
+        return self.engine.generation, int(counters[taste.NEXT_FIT])
+
+    def view(self) -> View:
+        self._last_view = self._queries.view()
+        return self._last_view
+
     def public_ids(self, row: int) -> list[str]:
         """A user's id, which is empty for an erased row, and then its newest aliases."""
-        users = self._engine.users
+        users = self.engine.users
         return [users.ids[row], *users.aliases.get(row, ())[-PUBLIC_ALIASES:]]
 
     def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
         """One entry a row. The cost of a user is linear in the length of their history."""
-        engine, queries, rows = self._engine, self._queries, np.array(rows, np.int32)
+        engine, queries, rows = self.engine, self._queries, np.array(rows, np.int32)
         parts, stamp = kernels.new_personal(len(rows)), round(wall_time, 3)
         size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
         items, scores, lengths = queries.plain_rows(
             rows, "blend", FOR_STORE, parts, size, wall_time
         )
+        short, share = self._are_brief(rows), engine.settings.idle_list_size / size
+        lengths = np.where(short, np.minimum(lengths, engine.settings.idle_list_size), lengths)
         listed = Table(items, lengths).filled()
         rounded = scores[listed].astype(np.float64).round(_SCORE_DECIMALS)
         lists = pairs_json.arrays(queries.item_ids(items[listed]), rounded, lengths)
@@ -69,6 +91,7 @@ class Publication:
         similar = self._neighbours(
             near,
             near.filled(),
+            np.where(short, min(math.ceil(engine.settings.user_neighbours * share), size), size),
             lambda others: [ids[row] for row in others.tolist()],
             engine.learned.model.signals.user_neighbours.user_items[rows],
             _USER_DIGITS,
@@ -76,8 +99,24 @@ class Publication:
         )
         names = map(self.public_ids, rows.tolist())
         recs = [documents.recommendations(each, now, stamp) for each in lists]
-        private = queries.packed_profiles(rows, parts)
-        return list(map(UserDocuments, names, recs, similar, *private))
+        profiles, histories = queries.packed_profiles(rows, brief.without_candidates(parts, short))
+        if len(places := np.flatnonzero(short)):
+            shared = (self._last_view or self.view()).shared.blend
+            bare = [profiles[place] for place in places.tolist()]
+            for place, each in zip(
+                places, brief.profiles(bare, parts, places, shared), strict=True
+            ):
+                profiles[place] = each
+        return list(map(UserDocuments, names, recs, similar, profiles, histories))
+
+    def _are_brief(self, rows: Rows) -> Flags:
+        engine = self.engine
+        few = engine.history_lengths(rows) <= brief.MOST_ITEMS
+        times = engine.last_times(rows)
+        idle = (times > 0) & (times < engine.now - IDLE_SECONDS)
+        wanted = engine.settings.idle_list_size < engine.settings.list_size
+        flags: Flags = few & idle & (wanted and len(engine.catalogue) > 0)
+        return flags
 
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:
         queries, rows = self._queries, np.array(rows, np.int32)
@@ -85,31 +124,33 @@ class Publication:
         shown = near.filled()
         if queries.any_closing():
             shown[shown] = queries.closing_times(near.records["row"][shown]) > wall_time
-        if (catalogue := self._engine.catalogue).groups:
+        if (catalogue := self.engine.catalogue).groups:
             for index, places in enumerate(map(np.flatnonzero, shown.copy())):
                 others = near.records["row"][index, places]
                 kept = variety.one_of_each_group(catalogue, others, rows[index : index + 1])
                 shown[index, np.delete(places, kept)] = False
-        counts = self._engine.learned.model.signals.item_neighbours.item_users[rows]
+        counts = self.engine.learned.model.signals.item_neighbours.item_users[rows]
         stamp = round(wall_time, 3)
-        similar = self._neighbours(near, shown, queries.item_ids, counts, _DIGITS, stamp)
+        most = np.full(len(rows), self.engine.settings.list_size)
+        similar = self._neighbours(near, shown, most, queries.item_ids, counts, _DIGITS, stamp)
         return list(map(ItemDocuments, queries.item_ids(rows), similar, records))
 
     def _neighbours(
         self,
         near: Table,
         shown: Flags,
+        most: Longs,
         named: Callable[[Rows], list[str]],
         counts: Rows,
         digits: int,
         stamp: float,
     ) -> list[bytes]:
-        """A document for each run, with the first `list_size` of its `shown` places."""
-        shown = shown & (shown.cumsum(axis=1) <= self._engine.settings.list_size)
+        """A document for each run, with the first `most` of its `shown` places."""
+        shown = shown & (shown.cumsum(axis=1) <= most[:, None])
         rows, weights, pairs = (
             near.records[field][shown] for field in ("row", "similarity", "pairs")
         )
-        lengths, now = shown.sum(axis=1), self._engine.now
+        lengths, now = shown.sum(axis=1), self.engine.now
         lists = pairs_json.arrays(named(rows), _shortened(weights, digits), lengths)
         sums, ends = _shortened(pairs, _DIGITS).tolist(), lengths.cumsum().tolist()
         return [

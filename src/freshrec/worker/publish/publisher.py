@@ -7,8 +7,10 @@ deletions, the queue of users who have just acted, the sweep, and what all lists
 import math
 from collections import Counter, deque
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 
+import numpy as np
 import orjson
 from xxhash import xxh3_64_hexdigest
 
@@ -19,61 +21,75 @@ from freshrec.metrics.worker import WorkerMetrics
 from freshrec.store import Guard, Lineage, Progress, Store, StoreFull
 from freshrec.store.lineage import PART
 from freshrec.worker.checkpoint.state import State
-from freshrec.worker.clock import Allowance, Clock
+from freshrec.worker.clock import Clock
 from freshrec.worker.group.lease import NO_TERM, Term
-from freshrec.worker.publish.queue import LOG_START, Journal, Place, Queue, earliest
+from freshrec.worker.publish.budget import Budget
+from freshrec.worker.publish.lap import Lap
+from freshrec.worker.publish.queue import LOG_START, Journal, Place, Queue, Touched, earliest
 from freshrec.worker.publish.removals import Removals
 from freshrec.worker.publish.shared_data import SharedData
 from freshrec.worker.publish.shown import ShownUsers
-from freshrec.worker.publish.sweep import Step, Sweep
-from freshrec.worker.publish.writer import Writer
+from freshrec.worker.publish.sweep import Deadlines, Step, Sweep
+from freshrec.worker.publish.writer import ItemWriter, UserWriter
 
 _QUEUE_SECONDS = 1.0  # whoever has waited longer is left to the sweep, so the next need not wait
 _LONG_HISTORY = 10_000  # so is whoever has more items
 _SLICE_SECONDS = 0.03  # for the queue, before the log is read again
 _SHORT_SLICE_SECONDS = 0.008  # for other work, which an arriving event may have to wait for
 _BUSY_TURNS = 4  # while active users keep coming, the other passes get one turn in so many
-_QUIET_SECONDS = 0.25  # without events, after which other work gets whole slices
 _FULL_SECONDS = 1.0  # between attempts to add to a full store
 
-# The budget is a share of the time. Some work counts for more, or less, than it takes.
-_BUDGET_SHARE = 0.1
+# Some work counts for more, or less, of the budget's time than it takes.
 _BEHIND_COST = 2.0  # any writing while learning is behind
 _REMOVAL_COST = 1 / 3  # a refresh after a retrain, an erasure or an item's closing
+_ROW_BYTES = 4000  # about what a user or an item takes of the budget's reserve
+_ROWS_A_QUIET_SECOND = 1000  # a lap of this size is finished early after a pause of a second
 
 
 class Publisher:
     def __init__(
-        self, state: State, store: Store, period: float, clock: Clock, metrics: WorkerMetrics
+        self, state: State, store: Store, deadlines: Deadlines, clock: Clock, metrics: WorkerMetrics
     ) -> None:
-        """Every list is refreshed within `period`."""
         self.lineage = Lineage(store)
+        self.id = self.lineage.id  # which stays when the lineage changes
         self.full = ""  # why the store takes only removals, if it does
         self.merging: Callable[[Position], tuple[int, ...]] = lambda _: ()  # `Progress.merging`
         engine = self._engine = state.engine
         self._state, self._store, self._clock, self._metrics = state, store, clock, metrics
         self._publication = publication = Publication(engine)
-        writer = self._writer = Writer(engine, publication, self.lineage, clock)
-        self._users = Sweep("user", engine.users.ids, writer.users, period, clock, metrics)
-        self._items = Sweep("item", engine.catalogue.ids, writer.items, period, clock, metrics)
-        self._sweeps = self._users, self._items
+        self._deadlines, self._budget = deadlines, Budget(clock)
+        outlet = publication, self.lineage, clock, metrics
+        self._user_writer, self._item_writer = UserWriter(*outlet), ItemWriter(*outlet)
+        self._users = Sweep(self._user_writer, deadlines, clock, metrics)
+        self._items = Sweep(self._item_writer, deadlines, clock, metrics)
         self._removals = Removals(engine, publication, store, clock)
-        self._shared = SharedData(engine, publication, self.lineage, store, clock)
+        self._shared = self._new_shared_data()
         self._queue, self._journal = Queue(), Journal(state.position, clock.now())
         self._shown = ShownUsers(clock)
-        self._budget = Allowance(clock, _BUDGET_SHARE, burst=1.0)
         self._term, self._basis = NO_TERM, ""
         self._filling = False  # some gained partition may lack any event
+        self._renewing = False  # what is gained is only a new lineage's
+        self._items_before: Place | None = None  # any gained item may lack the events after it
         self._erasures: deque[float] = deque()  # when those were learned that the store may hold
+        # Each generation that a stored record may name, after the time at which it began.
+        self._generations = deque([(-math.inf, engine.generation)])
         self._dead_letters_version = -1
         self._turns = count()
         self._busy_turns = 0  # in a row
-        self._marked_at = self._full_at = -math.inf
+        self._full_at = -math.inf
+
+    @property
+    def _sweeps(self) -> tuple[Sweep, Sweep]:
+        return self._users, self._items
+
+    @property
+    def _all_written(self) -> bool:
+        return not any(len(each.gained) for each in self._sweeps)
 
     @property
     def refreshed(self) -> bool:
         """Whether this worker has written every list of its share."""
-        return not any(len(each.gained) for each in self._sweeps)
+        return self._renewing or self._all_written
 
     @property
     def backlog(self) -> int:
@@ -83,6 +99,10 @@ class Publisher:
     @property
     def oldest_list_age(self) -> float:
         return max(each.age for each in self._sweeps)
+
+    @property
+    def oldest_idle_list_age(self) -> float:
+        return max(each.idle_age for each in self._sweeps)
 
     @property
     def erasure_age(self) -> float:
@@ -99,8 +119,8 @@ class Publisher:
 
     @property
     def settled(self) -> bool:
-        """Whether the store holds exactly what the model would give now."""
-        done = self._removals.done and self._shared.settled and not self.oldest_list_age
+        """Whether the store holds what the model would give now, but for very many idle ids."""
+        done = self._removals.done and self._shared.settled and all(x.settled for x in self._sweeps)
         done &= not (self._shown or self._users.before)
         return not self._term.owned or (done and self.published == self._journal.place.position)
 
@@ -110,7 +130,7 @@ class Publisher:
             LOG_START if self._filling else None,
             self._queue.before,
             self._users.before,
-            self._items.before if items else None,
+            earliest(self._items.before, self._items_before) if items else None,
             self._removals.before,
             self._shared.scores.before,
             self._shared.counts.before,
@@ -133,48 +153,56 @@ class Publisher:
     def mark(self, changes: Changes | None, arrival: float, *, behind: bool) -> None:
         """The state has moved to a new position. `arrival` is that of the oldest event."""
         before, now = self._journal.place, self._clock.now()
-        aliases = self._displaced_aliases(changes.merged) if changes and changes.merged else []
-        self._journal.add(self._state.position, changes.removed + aliases if changes else [], now)
-        self._marked_at = now
-        if changes and changes.attributes and self._term.owned:
-            self._shared.scores.outdate(before)
-        if changes and changes.counted and self._term.owned:
-            self._shared.counts.outdate(before)
-        if changes and changes.shown_to:
-            self._shown.add(changes.shown_to)
-            self._mark_shown(before)
-        if not changes or not (len(changes.users) or len(changes.items) or changes.removed):
+        touched, aliases = Touched(), self._displaced_aliases(changes.merged) if changes else []
+        if changes:
+            users = np.append(changes.users, np.array(changes.shown_to, np.int32))
+            touched = Touched(users, changes.items, changes.removed + aliases, changes.renumbered)
+        self._journal.add(self._state.position, touched, now)
+        self._budget.event_at = now
+        if not changes:
             return
-        users, items = self._sweeps
-        users.touch(changes.users, self._journal.place.serial)
-        items.touch(changes.items, self._journal.place.serial)
+        if changes.freed:
+            self._users.release(np.unique(np.array(changes.freed, np.int32)))
+        if changes.renumbered:
+            self._begin_lineage(before)
         if changes.removed:
             self._erasures.append(now)
         if not self._term.owned:
             return
-        self._shared.mark(changes, before)
-        self._removals.mark(changes.removed, aliases, before)
-        self._outdate(removal=changes.eligibility or bool(changes.forgotten))
-        if len(items.mark(changes.items, arrival)):
-            items.defer(before)
+        if changes.attributes:
+            self._shared.scores.outdate(before)
+        if changes.counted:
+            self._shared.counts.outdate(before)
+        if changes.shown_to:
+            self._shown.add(changes.shown_to)
+            self._mark_shown(before)
+        self._removals.expire(changes.expired, changes.expired_items)
+        if len(changes.users) or len(changes.items) or changes.removed or changes.expired:
+            self._removals.mark(changes.removed, aliases, before)
+            self._outdate(now, removal=changes.eligibility or bool(changes.forgotten))
+            self._mark_rows(changes, arrival, before, behind=behind)
+
+    def _mark_rows(self, changes: Changes, arrival: float, before: Place, *, behind: bool) -> None:
+        users, items, now = self._users, self._items, self._clock.now()
+        self._shared.mark(None if changes.renumbered else changes, before)
+        if not changes.renumbered:
+            items.defer(items.mark(changes.items, arrival), before)
         rows = users.mark(changes.users, arrival)
         deferred = behind | (self._engine.history_lengths(rows) > _LONG_HISTORY)
-        if deferred.any():
-            users.defer(before)
-        users.defer(self._queue.drop_older(now - _QUEUE_SECONDS))
+        users.defer(rows[deferred], before)
+        users.defer(*self._queue.drop_older(now - _QUEUE_SECONDS))
         self._queue.add(rows[~deferred], before, now)
 
     def _mark_shown(self, before: Place) -> None:
         if self._shown and len(rows := self._shown.take()):
-            self._users.touch(rows, self._journal.place.serial)
-            if len(self._users.mark(rows, self._clock.wall())):
-                self._users.defer(before)
+            self._users.defer(self._users.mark(rows, self._clock.wall()), before)
 
     def mark_all(self) -> None:
         """A retrain has changed every vector. Those who act are still written first."""
+        self._generations.append((now := self._clock.now(), self._engine.generation))
         if self._term.owned:
             self._shared.mark(None, self._journal.place)
-            self._outdate(removal=True)
+            self._outdate(now, removal=True)
 
     def flush(self, guard: Guard, *, behind: bool) -> bool:
         """Write for a moment, and say whether more is waiting. A store's error loses no mark."""
@@ -182,45 +210,45 @@ class Publisher:
         if not self._term.owned:
             self._erasures.clear()
             return False
-        if behind and self._budget.left() <= 0:
+        if behind and self._budget.seconds.left() <= 0:
             return False
         self._mark_shown(self._journal.place)
-        quiet = began > self._marked_at + _QUIET_SECONDS
-        seconds = _SLICE_SECONDS if quiet else _SHORT_SLICE_SECONDS
-        self._write_removals(guard, seconds, quiet=quiet)
+        seconds = _SLICE_SECONDS if self._budget.is_quiet() else _SHORT_SLICE_SECONDS
+        self._write_removals(guard, seconds)
         more = False
         if began > self._full_at + _FULL_SECONDS:
             try:
-                more = self._write_lists(guard, seconds, quiet=quiet)
+                more = self._write_lists(guard, seconds)
             except StoreFull as error:
                 self._metrics.count("store_failures", "outage")
                 self.full, self._full_at = str(error), began
-        self._shared.write_scores(guard, seconds, quiet=quiet, leads=self._term.leads)
+        self._shared.write_scores(guard, seconds, leads=self._term.leads)
         self._announce(guard)
         if behind:
-            self._budget.spend(_BEHIND_COST * (self._clock.now() - began))
+            self._budget.seconds.spend(_BEHIND_COST * (self._clock.now() - began))
         purging = any(len(each.purge) for each in self._sweeps)
         return more or (purging if self.full else self._shared.running or self._removals.has_work)
 
-    def _write_removals(self, guard: Guard, seconds: float, *, quiet: bool) -> None:
+    def _write_removals(self, guard: Guard, seconds: float) -> None:
         """What must not wait for room in the store."""
-        self._removals.delete(guard)
+        self._removals.delete(guard, seconds)
         dead_letters = self._state.records.dead_letters
         if self._term.leads and self._dead_letters_version != dead_letters.version:
             self._store.replace_rejections(guard, list(dead_letters.packed))
             self._dead_letters_version = dead_letters.version
         if self._shared.something_expired():
-            self._outdate(removal=True)
+            self._outdate(self._clock.now(), removal=True)
         for each in self._sweeps:
-            if each.begin_passes(self._engine.generation, full=bool(self.full)):
-                self._writer.resend_histories()  # so a refresh also mends what Redis has evicted
+            each.begin_passes(full=bool(self.full))
             if len(each.purge):
                 each.write_purge(guard, seconds)
         purged_at = self._users.purged_at if self._removals.all_deleted else -math.inf
         while self._erasures and self._erasures[0] < purged_at:
             self._erasures.popleft()
+        while len(self._generations) > 1 and self._generations[1][0] < self._users.current_until:
+            self._generations.popleft()
 
-    def _write_lists(self, guard: Guard, seconds: float, *, quiet: bool) -> bool:
+    def _write_lists(self, guard: Guard, seconds: float) -> bool:
         if self.full:
             self._store.check_room(guard)
             self.full = ""
@@ -231,8 +259,9 @@ class Publisher:
             self._removals.write_aliases(guard)
             self._write_active_users(guard, seconds)
             more = self._sweep(guard, seconds) or bool(self._queue or len(self._users.changed))
-            self._filling &= not (self.refreshed and self._removals.done)
-        self._shared.write_bulk(guard, seconds, quiet=quiet)
+            self._filling &= not (self._all_written and self._removals.done)
+            self._items_before = self._items_before if len(self._items.gained) else None
+        self._shared.write_bulk(guard, seconds)
         return more
 
     def _write_active_users(self, guard: Guard, seconds: float) -> None:
@@ -251,26 +280,35 @@ class Publisher:
     def _sweep(self, guard: Guard, seconds: float) -> bool:
         """Write a slice of one other pass. Returns whether any of them wants more."""
         items, busy = self._items, self._busy_turns
-        steps: list[tuple[Step, float]] = [(items.write_changed, 0.0)] * bool(len(items.changed))
+        steps: list[Step] = [items.write_changed] * bool(len(items.changed))
         for each in self._sweeps:
-            spare = (each.holds_removed or not busy) and self._budget.left() > 0
-            if len(each.gained):
-                steps.append((each.write_gained, 0.0))
-            elif len(each.refresh) and (spare or each.refresh_is_late):
-                steps.append((each.write_refresh, _REMOVAL_COST if each.holds_removed else 1.0))
-        began = self._clock.now()
+            steps += [each.write_gained] * bool(len(each.gained))
+            for lap in each.laps:
+                if (early := self._may_be_early(each, lap)) or lap.is_due(self._clock.now()):
+                    steps.append(partial(self._write_lap, each, lap, early))
         if steps and busy % _BUSY_TURNS == 0:
-            step, cost = steps[next(self._turns) % len(steps)]
-            step(guard, seconds)
-            self._budget.spend(cost * (self._clock.now() - began))
+            steps[next(self._turns) % len(steps)](guard, seconds)
         return bool(steps)
+
+    def _may_be_early(self, sweep: Sweep, lap: Lap) -> bool:
+        budget = self._budget
+        if lap.stale_since == math.inf or lap not in sweep.short_laps or len(sweep.gained):
+            return False
+        quiet = budget.is_quiet(lap.size / _ROWS_A_QUIET_SECOND)
+        wanted = quiet or lap.stale_since <= sweep.removed_at
+        return wanted and budget.seconds.left() > 0 and budget.reserve.left() > 0
+
+    def _write_lap(self, sweep: Sweep, lap: Lap, early: bool, guard: Guard, seconds: float) -> None:
+        began, cost = self._clock.now(), _REMOVAL_COST if lap.stale_since <= sweep.removed_at else 1
+        rows = sweep.write_lap(lap, guard, seconds, early=early)
+        self._budget.seconds.spend(cost * (self._clock.now() - began))
+        self._budget.reserve.spend(early * rows * _ROW_BYTES)
 
     def _announce(self, guard: Guard) -> None:
         if not self._shared.manifest_may_be_due(full=bool(self.full)):
             return
-        owned, generation = tuple(sorted(self._term.owned)), self._engine.generation
-        swept = self.refreshed and self._removals.done
-        swept &= all(each.generation == generation for each in self._sweeps)
+        owned = tuple(sorted(self._term.owned))
+        swept = self._all_written and self._removals.done
         matrices = self._shared.matrices.before
         position = self._position(items=False)
         progress = Progress(
@@ -284,18 +322,33 @@ class Publisher:
             shard=self._term.shard,
             merging=self.merging(position),
         )
-        self._shared.publish(guard, progress)
+        self._shared.publish(guard, progress, self._generations[0][1])
 
-    def _outdate(self, *, removal: bool) -> None:
+    def _outdate(self, now: float, *, removal: bool) -> None:
         for each in self._sweeps:
-            each.outdate(removal=removal)
+            each.outdate(now, removal=removal)
+
+    def _new_shared_data(self) -> SharedData:
+        return SharedData(self._publication, self.lineage, self._store, self._budget, self._clock)
+
+    def _begin_lineage(self, before: Place) -> None:
+        """The items have new rows. Readers translate the old records until they are rewritten."""
+        self._renewing = self.refreshed
+        self._items_before = earliest(self._items_before, self._items.before, before)
+        self._shared.close()
+        self._publication = Publication(self._engine)
+        self.lineage = Lineage(self._store, self.lineage)
+        self._shared = self._new_shared_data()
+        for writer in (self._user_writer, self._item_writer):
+            writer.use(self._publication, self.lineage)
+        self._items = Sweep(self._item_writer, self._deadlines, self._clock, self._metrics)
+        for each in self._sweeps:
+            each.set_share(self._term, self._term)
 
     def _displaced_aliases(self, merged: list[str]) -> list[str]:
         """The new aliases, and the earlier ones that lose their public lists to them."""
         users = self._engine.users
         accounts = Counter(users.rows[name] for name in merged if name in users.rows)
-        if self._term.owned:
-            self._users.claim(list(accounts))
         return [
             name
             for row, added in accounts.items()
@@ -326,32 +379,28 @@ class Publisher:
     def _set_share(
         self, term: Term, gained: Term, users_place: Place | None, items_place: Place | None
     ) -> None:
-        engine, writer = self._engine, self._writer
-        self._term = writer.term = term
+        self._term = self._user_writer.term = term
         self._removals.set_share(term, gained)
         if not term.owned:
             self._shared.close()
-            self._queue, self._filling, self.full = Queue(), False, ""
+            self._queue, self._filling, self._items_before, self.full = Queue(), False, None, ""
         elif gained.owned == term.owned:
-            self._shared = SharedData(
-                engine, self._publication, self.lineage, self._store, self._clock
-            )
+            self._shared = self._new_shared_data()
         if LOG_START in (users_place, items_place):
             self._filling, users_place, items_place = True, None, None
-        rows = writer.user_rows(term), writer.user_rows(gained)
-        self._users.set_share(term, *rows, users_place)
-        item_ids = engine.catalogue.ids
-        self._items.set_share(
-            term, term.owns_each(item_ids), gained.owns_each(item_ids), items_place
-        )
+        self._renewing &= not gained.owned
+        for each in self._sweeps:
+            each.set_share(term, gained)
         if users_place:
-            names = list(filter(gained.owns, self._journal.user_ids_after(users_place)))
-            unknown = (name for name in names if name not in engine.users.rows)
+            touched = self._journal.after(users_place)
+            self._users.take_over(touched.users, gained, users_place)
+            names = list(filter(gained.owns, touched.user_ids))
+            unknown = (name for name in names if name not in self._engine.users.rows)
             self._removals.mark(unknown, names, users_place)
-        if gained.owned:
-            writer.resend_histories()
-        if gained.owned and self._erasures:
-            self._outdate(removal=True)
+        if items_place and (touched := self._journal.after(items_place)).renumbered:
+            self._items_before = earliest(self._items_before, items_place)
+        elif items_place:
+            self._items.take_over(touched.items, gained, items_place)
         if gained.leads:
             self._shared.outdate_rankings()
             self._dead_letters_version = -1

@@ -1,7 +1,7 @@
 """The users who have just acted and wait to be written, and the recent places in the log."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +11,8 @@ from freshrec.engine.state.arrays import with_room
 from freshrec.log import Position, covers
 
 _JOURNAL_SECONDS = 120.0
+_JOURNAL_ROWS = 2_000_000
+_NO_ROWS = np.zeros(0, np.int32)
 
 
 class Place(NamedTuple):
@@ -74,12 +76,26 @@ class Queue:
                 self._entries.appendleft(entry._replace(rows=entry.rows[count:]))
             count -= min(count, len(entry.rows))
 
-    def drop_older(self, queued_by: float) -> Place | None:
-        """Drop what was queued by that time. Returns its `before`, if there was any."""
-        before, length = self.before, self._length
+    def drop_older(self, queued_by: float) -> tuple[Rows, Place | None]:
+        """Drop what was queued by that time. Returns those rows and their `before`."""
+        before, dropped = self.before, [_NO_ROWS]
         while self._entries and self._entries[0].queued_at <= queued_by:
-            self.drop(len(self._entries[0].rows))
-        return before if self._length < length else None
+            dropped.append(self._entries[0].rows)
+            self.drop(len(dropped[-1]))
+        return np.concatenate(dropped), before
+
+
+class Touched(NamedTuple):
+    """What some batches have changed."""
+
+    users: Rows = _NO_ROWS
+    items: Rows = _NO_ROWS
+    user_ids: Sequence[str] = ()  # forgotten or merged
+    renumbered: bool = False  # `items` may be of an earlier numbering
+
+    @property
+    def size(self) -> int:
+        return len(self.users) + len(self.items)
 
 
 class Journal:
@@ -87,21 +103,30 @@ class Journal:
 
     def __init__(self, position: Position, now: float) -> None:
         self.place = Place(0, position)  # where the model stands
-        self._batches: deque[tuple[float, Place, list[str]]] = deque([(now, self.place, [])])
+        self._batches = deque([(now, self.place, Touched())])
+        self._size = 0
 
-    def add(self, position: Position, user_ids: list[str], now: float) -> None:
-        """`user_ids` are those that the batch has forgotten or merged."""
+    def add(self, position: Position, touched: Touched, now: float) -> None:
+        batches = self._batches
         self.place = Place(self.place.serial + 1, position)
-        self._batches.append((now, self.place, user_ids))
-        while len(self._batches) > 1 and self._batches[1][0] < now - _JOURNAL_SECONDS:
-            self._batches.popleft()
+        batches.append((now, self.place, touched))
+        self._size += touched.size
+        while len(batches) > 1 and (
+            batches[1][0] < now - _JOURNAL_SECONDS or self._size > _JOURNAL_ROWS
+        ):
+            self._size -= batches.popleft()[2].size
 
     def last_within(self, position: Position) -> Place:
         """The last known place that `position` has reached."""
         places = (place for _, place, _ in reversed(self._batches))
         return next((place for place in places if covers(position, place.position)), LOG_START)
 
-    def user_ids_after(self, place: Place) -> Iterator[str]:
-        for _, each, user_ids in self._batches:
-            if each.serial > place.serial:
-                yield from user_ids
+    def after(self, place: Place) -> Touched:
+        later = [each for _, at, each in self._batches if at.serial > place.serial] or [Touched()]
+        users, items, user_ids, renumbered = zip(*later, strict=True)
+        return Touched(
+            np.unique(np.concatenate(users)),
+            np.unique(np.concatenate(items)),
+            [name for names in user_ids for name in names],
+            any(renumbered),
+        )

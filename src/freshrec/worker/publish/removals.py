@@ -1,4 +1,4 @@
-"""Delete the keys of forgotten users, and point merged ids at their accounts.
+"""Delete the keys of forgotten and expired ids, and point merged ids at their accounts.
 
 Some stored ids are unknown to the model although no recent event says so: users who were forgotten
 while their owner was down, or whose deletion a failover has undone, and those that a rebuild has
@@ -75,16 +75,23 @@ class Removals:
         if self.backlog:
             self.before = earliest(self.before, before)
 
-    def delete(self, guard: Guard) -> None:
+    def expire(self, user_ids: Iterable[str], item_ids: Iterable[str]) -> None:
+        """These may be very many, and no answer waits for them, so they go as orphans do."""
+        self._found += (StoredKey(b"", "user", name, False) for name in user_ids)
+        self._found += (StoredKey(b"", "item", name, False) for name in item_ids)
+
+    def delete(self, guard: Guard, seconds: float) -> None:
         """Call it before any list is written, as a forgotten id may be in use again."""
         _drain(self._forgotten, partial(self._store.delete, guard))
         if self._search and self._search.done():
             try:
-                self._found, self._search = self._search.result(), None
+                self._found += self._search.result()
+                self._search = None
             except StoreOutage:
                 if self._clock.now() > self._search_began + _RETRY_SECONDS:
                     self._begin_search()
-        if found := self._found[-_IDS_A_WRITE:]:
+        until = self._clock.now() + seconds
+        while (found := self._found[-_IDS_A_WRITE:]) and self._clock.now() < until:
             # An id may have become known, or another worker's, since it was found.
             ours = [each for each in found if self._term.owns(each.id)]
             orphans = list(filter(self._is_orphan, ours))
