@@ -22,7 +22,7 @@ from freshrec.engine.query.api import Queries
 from freshrec.engine.ratings import online
 from freshrec.engine.state import history_reader
 from freshrec.events import fields
-from freshrec.events.batch import Rejected
+from freshrec.events.batch import Batch, Rejected
 from freshrec.events.columns import Columns, text_ids
 from freshrec.events.decoder import Decoder
 from freshrec.events.schema import ITEM_FIELDS
@@ -38,8 +38,10 @@ from freshrec.shard import Shard
 
 if TYPE_CHECKING:
     from freshrec.engine.ratings.retrain import Verdict
+    from freshrec.files import Summary
 
 Id = str | int
+FilePath = str | os.PathLike[str]
 
 _USERS_A_CHUNK = 1024
 
@@ -98,6 +100,27 @@ class Recommender:
         for row, op in batch.ops.items():
             if isinstance(op, Rejected):
                 raise fields.InvalidEventError(op.reason, f"event {row}: {op.detail}")
+        self._apply(batch)
+
+    def learn_files(
+        self, *paths: FilePath, items: FilePath | None = None, **options: Any
+    ) -> "Summary":
+        """Learn files as `freshrec import` reads them. `options` are those of `files.ReadOptions`.
+
+        Raises `files.FileError` before anything is learned. Bad rows are left out, and the
+        summary names them.
+        """
+        from freshrec.files import ReadOptions, read  # DuckDB is slow to import
+
+        given = ReadOptions(**options)
+        with read(
+            paths, items=items, options=given, settings=self.settings, now=self._clock()
+        ) as log:
+            for batch in log.batches():
+                self._apply(batch)
+            return log.summary
+
+    def _apply(self, batch: Batch) -> None:
         with self._lock:
             changes = self._engine.learn(batch)
         if changes.too_many_attributes:
@@ -235,7 +258,7 @@ class Recommender:
 
     def write_lists(
         self,
-        path: str | os.PathLike[str],
+        path: FilePath,
         shelf: str | None = None,
         *,
         progress: Callable[[int], object] = lambda _: None,
@@ -344,16 +367,14 @@ class Recommender:
                 with self._lock:
                     self._engine.abandon_retrain()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: FilePath) -> None:
         """Write everything learned, and the settings, to one file, atomically."""
         with self._lock:
             meta, arrays = self._engine.state()
             snapshot.write(path, meta | {"shelves": json.dumps(self._shelves.tables())}, arrays)
 
     @classmethod
-    def load(
-        cls, path: str | os.PathLike[str], *, shard: Shard | None = None, **settings: Any
-    ) -> Self:
+    def load(cls, path: FilePath, *, shard: Shard | None = None, **settings: Any) -> Self:
         """Open what `save` or a worker wrote, or one `shard` of it. `settings` replace its own."""
         meta, arrays = snapshot.read(path)
         meta = meta.get("engine", meta)

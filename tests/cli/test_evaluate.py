@@ -107,3 +107,11 @@ def test_a_comparison_that_would_mean_nothing_is_refused(cli, words, said):
     Path("other.csv").write_text("user,item\nu1,SKU-1\n")
     result = cli("evaluate", "shop.csv", *words, code=None)
     assert result.code != 0 and said in result.err
+
+
+def test_a_mapped_file_is_evaluated(cli):
+    orders = [{"who": n % 7, "lines": [{"sku": n % 5}, {"sku": 9}]} for n in range(30)]
+    Path("orders.json").write_text(json.dumps([*orders, {"lines": []}]))
+    done = cli("evaluate", "orders.json", "--mapping", "{user: who, item: lines[].sku}", "--json")
+    assert done.json["events"] == 60
+    assert "no event on a product: 1" in done.err

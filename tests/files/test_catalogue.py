@@ -113,3 +113,28 @@ def test_unknown_columns_name_the_flag(load):
     with pytest.raises(FileError, match="--item-columns item=code"):
         load(items="code,title\n1,A\n")
     assert load(items="code,title\n1,A\n", item_columns="item=code").batch.items == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["$1,249.50", "$ 7", "n/a", "#DIV/0!"], [1249.5, 7, None, None]),
+        (["24,50\u00a0€", "1.200 €", "3"], [24.5, 1200, 3]),
+        (["15.00 USD", "\uff12\uff0e\uff15"], [15, 2.5]),
+        (["$5", "€5"], ["$5", "€5"]),
+        (["5", "6", "ask us"], [5, 6, "ask us"]),
+    ],
+    ids=str,
+)
+def test_prices_are_numbers(load, cells, values):
+    content = "sku;price\n" + "".join(f"k{n};{cell}\n" for n, cell in enumerate(cells))
+    loaded = load(items=content, attrs="price")
+    assert [op.attrs["price"] for op in loaded.batch.ops.values()] == values
+    assert ("in 1 rows text" in str(loaded.summary)) == ("ask us" in cells)
+
+
+def test_a_row_of_totals_is_no_item_and_no_event(load):
+    items = "sku,title,price\nTotal,A yoghurt,2\nk,Kettle,5\nTotal,,7\n"
+    loaded = load("user,item,qty\nu,5,1\nTotal,5,1\n", items=items)
+    assert loaded.batch.items == ["Total", "k", "5"]
+    assert str(loaded.summary).count("skipped the row of totals") == 2

@@ -1,14 +1,20 @@
 """What shops and trackers export is read as it is."""
 
+import re
+from pathlib import Path
+
 import duckdb
 import orjson
 import pytest
 
+from freshrec import Recommender
+from freshrec.events.batch import Merge
 from freshrec.events.decoder import Decoder
 from freshrec.events.mapping import EventMapping
 from freshrec.files import FileError
 from freshrec.settings.events import EventSettings
 from tests.events.test_mapping import BASKET, ga4, track
+from tests.files.test_parts import zipped
 
 ORDERS = """\
 Name,Email,Financial Status,Paid at,Total,Created at,Lineitem quantity,Lineitem name,\
@@ -183,7 +189,9 @@ def test_an_apis_answer_as_a_catalogue(load, option):
     ],
 )
 def test_odd_names_are_read_and_shown(load, header):
-    loaded = load(f"{header},order_item_id,seller_user_id\n1,21-07-2025,pears,2,3\n")
+    loaded = load(
+        f"{header},order_item_id,seller_user_id,Customer Name\n1,21-07-2025,pears,2,3,Ann\n"
+    )
     assert loaded.rows == [("1", "pears", None, 1_753_056_000)]
     assert "user '1', item 'pears'" in str(loaded.summary)
 
@@ -222,3 +230,22 @@ def test_two_id_columns_are_asked_about_where_the_events_do_not_tell(load):
             load(*contents, items=BOOKS)
     loaded = load("user,item\nu,03X\n", items=BOOKS, item_columns="item=book_id")
     assert "no item of the events is in the catalogue" in str(loaded.summary)
+
+
+def test_exports_reach_the_python_api(tmp_path):
+    path = tmp_path / "shop.zip"
+    path.write_bytes(zipped({"o.csv": ORDERS, "p.csv": PRODUCTS, "web.json": lines(*SEGMENT)}))
+    recommender = Recommender()
+    summary = recommender.learn_files(path, items=path, attrs="Vendor")
+    assert (summary.events, summary.catalogue, summary.passed_over) == (11, 4, 4)
+    assert {entry["item"] for entry in recommender.export("ann@example.test")} == {"K1", "0042"}
+    assert recommender.items(["K2"])[0]["title"] == "Kettle"
+    assert "0042" not in dict(recommender.trending(100))
+
+
+def test_the_manuals_mapping_merges_guests(load):
+    manual = (Path(__file__).parents[2] / "docs" / "exports.md").read_text("utf-8")
+    (mapping,) = re.findall(r'--mapping "(.*)"', manual)
+    identify = track(None) | {"type": "identify"}
+    loaded = load(lines(*SEGMENT, identify), mapping=mapping)
+    assert (loaded.batch.users, loaded.batch.ops) == (["a1"], {0: Merge("u1")})

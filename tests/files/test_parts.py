@@ -117,7 +117,7 @@ def test_events_and_catalogue_come_from_one_place(load, holding):
     loaded = load(path, items=path)
     assert loaded.batch.ops[0].title == "Heat"
     assert (loaded.summary.catalogue, loaded.rows[1:]) == (1, ROWS[:1])
-    assert f"not read as events, for their columns: {path}/links.csv, " in str(loaded.summary)
+    assert f"not read, as other data: {path}/links.csv, {path}/notes.txt\n" in str(loaded.summary)
 
 
 def test_a_part_that_lacks_a_column_of_its_fellows_stops_the_read(load, holding):

@@ -7,12 +7,14 @@ import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from importlib import resources
 from typing import Any
 
 import jmespath
 import orjson
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
+from jmespath.visitor import TreeInterpreter
 
 from freshrec.events import fields
 from freshrec.events.batch import Rejected
@@ -43,7 +45,9 @@ class EventMapping:
     ) -> None:
         self._limit = limit
         tracker = TRACKERS.get(text.strip().lower())
-        self._expression = jmespath.compile(tracker["expression"] if tracker else text)
+        expression = jmespath.compile(tracker["expression"] if tracker else text)
+        # Its own `search` makes an interpreter for each value, which nearly doubles the time.
+        self._search = partial(TreeInterpreter().visit, expression.parsed)
         self._types: dict[str, str] | None = None  # by plain name, the only ones that are kept
         if tracker:
             settings = settings or EventSettings()
@@ -68,7 +72,7 @@ class EventMapping:
         if self._types is not None and not isinstance(value, dict | list):
             return [Rejected("not_an_object", "a tracker's message is a JSON object")]
         try:
-            found = self._expression.search(value)
+            found = self._search(value)
         except JMESPathTypeError as error:  # its text would quote the value
             wanted = " or ".join(error.expected_types)
             return [Rejected("bad_mapping", f"{error.function_name}() needs {wanted}")]

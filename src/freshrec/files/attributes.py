@@ -9,6 +9,10 @@ from freshrec.files.sources import Source
 
 _TRUE, _FALSE = "('true', 'yes')", "('false', 'no')"
 _CODE = r"0\d+|\d{16,}"  # digits that a number would not keep
+_CURRENCY = (
+    r"[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CAD|AUD|NZD|CHF|JPY|CNY|INR|BRL|MXN|SEK|NOK|DKK|PLN|kr|zł"
+)
+_NO_NUMBER = r"(?i)n/?a|nan|none|null|-+|#[A-Z/0]+[!?]?"  # the last are a spreadsheet's errors
 
 
 def chosen(source: Source, used: Columns, option: str | None) -> dict[str, tuple[str, list[int]]]:
@@ -36,25 +40,33 @@ def chosen(source: Source, used: Columns, option: str | None) -> dict[str, tuple
 
 def value_sql(
     database: Database, cell: str, decimal: str | None, separator: str, as_list: str
-) -> str:
-    """SQL for a column of `given` as JSON. One in which most cells are numbers holds numbers."""
-    is_number = f"isfinite({numbers.number_sql(cell, decimal or '.')})"
-    filled, truths, numeric, codes, lists = one_row(
+) -> tuple[str, int]:
+    """SQL for a column of `given` as JSON. One in which most cells are numbers holds numbers.
+
+    Also gives how many of its cells then stay text.
+    """
+    amount = rf"regexp_replace({cell}, '^({_CURRENCY})[\s\pZ]*|[\s\pZ]*({_CURRENCY})$', '')"
+    is_number = f"isfinite({numbers.number_sql(amount, decimal or '.')})"
+    is_blank = f"regexp_full_match({cell}, '{_NO_NUMBER}')"
+    filled, truths, numeric, codes, lists, currencies = one_row(
         database,
-        f"""SELECT count(*),
+        f"""SELECT count(*) FILTER (NOT {is_blank}),
             count(*) FILTER (lower({cell}) IN {_TRUE} OR lower({cell}) IN {_FALSE}),
             count(*) FILTER ({is_number}), bool_or(regexp_full_match({cell}, '{_CODE}')),
-            bool_or(contains({cell}, {literal(separator)}) OR {cell} LIKE '[%]')
+            bool_or(contains({cell}, {literal(separator)}) OR {cell} LIKE '[%]'),
+            count(DISTINCT nullif(regexp_extract({cell}, '{_CURRENCY}'), '')) FILTER ({is_number})
         FROM given WHERE {cell} <> ''""",
     )
-    value = f"to_json({as_list if lists else cell})"
+    value, texts = f"to_json({as_list if lists else cell})", 0
     if 2 * truths > filled:
         value = f"""CASE WHEN lower({cell}) IN {_TRUE} THEN 'true'::JSON
             WHEN lower({cell}) IN {_FALSE} THEN 'false'::JSON ELSE {value} END"""
-    elif 2 * numeric > filled and not codes:
-        number = numbers.column_sql(database, cell, decimal)
-        value = f"CASE WHEN isfinite({number}) THEN to_json({number}) ELSE {value} END"
-    return f"CASE WHEN {cell} = '' THEN 'null'::JSON ELSE {value} END"
+    elif 2 * numeric > filled and not codes and currencies < 2:
+        number = numbers.column_sql(database, amount if currencies else cell, decimal)
+        value = f"""CASE WHEN isfinite({number}) THEN to_json({number})
+            WHEN {is_blank} THEN 'null'::JSON ELSE {value} END"""
+        texts = filled - numeric
+    return f"CASE WHEN {cell} = '' THEN 'null'::JSON ELSE {value} END", texts
 
 
 def member_sql(values: dict[str, str], cells: dict[str, str]) -> str:

@@ -23,7 +23,11 @@ def add(
         for field in ITEM_FIELDS
         if field in report.mapping and field != "attrs"
     )
-    values = {name: _attribute(database, cell, options) for name, cell in others.items()}
+    values = {}
+    for name, cell in others.items():
+        values[name], texts = _attribute(database, cell, options)
+        if texts:
+            report.notes.append(f"{name} holds numbers, but in {texts:,} rows text, which is kept")
     if values or "attrs" in report.mapping:
         members += f", {attributes.member_sql(values, others)}"
     database.execute(
@@ -59,8 +63,8 @@ def _value(database: Database, field: str, options: ReadOptions, report: FileRep
     return cell
 
 
-def _attribute(database: Database, cell: str, options: ReadOptions) -> str:
-    """SQL for an attribute as JSON. Bars separate a list, unless the option names another mark."""
+def _attribute(database: Database, cell: str, options: ReadOptions) -> tuple[str, int]:
+    """Bars separate a list, unless the option names another mark."""
     separator = options.tag_separator or "|"
     return attributes.value_sql(database, cell, options.decimal, separator, _tags(cell, separator))
 

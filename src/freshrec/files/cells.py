@@ -12,6 +12,7 @@ from freshrec.files.text import UNDECODABLE
 _IDS = ("user", "guest", "item", "id", "group")
 _SPACES = literal("".join(filter(str.isspace, map(chr, range(0x3001)))))
 _SAMPLE_ROWS = 3
+_TOTALS = "('Total', 'Total:', 'TOTAL', 'Totals', 'Grand Total', 'Grand total', 'Sum')"
 
 # What a text file has for a missing value. The fewer, the likelier that a value is meant.
 _NULL = ["\\N", "NULL", "null", "NaN", "nan", "<NA>", "#N/A", "undefined", "(not set)"]
@@ -69,6 +70,8 @@ def gather(
                 FROM ({rows})));
         DROP TABLE IF EXISTS lines"""
     )
+    if not source.is_json and (totals := _drop_totals(database, used)):
+        report.notes.append(f"skipped the row of totals at {report.where(totals)}")
     if source.may_lack_items:
         no_item = "DELETE FROM given WHERE reason IS NULL AND f_item = ''"
         report.passed_over += one_row(database, no_item)[0]
@@ -111,6 +114,18 @@ def rewrite(database: Database, column: str, value: str) -> None:
     database.execute(
         f"CREATE OR REPLACE TABLE given AS SELECT * REPLACE ({value} AS {column}) FROM given"
     )
+
+
+def _drop_totals(database: Database, used: Columns) -> int | None:
+    """Drop each last row that has `Total` for an id, and no time or title. Gives one's line."""
+    ids = [f"f_{field}" for field in ("user", "item") if field in used]
+    others = "".join(f" AND coalesce(f_{f}, '') = ''" for f in ("ts", "title") if f in used)
+    named = " OR ".join(f"{cell} IN {_TOTALS}" for cell in ids)
+    found = database.execute(
+        f"""DELETE FROM given WHERE ({named}){others}
+        AND line IN (SELECT max(line) FROM given GROUP BY line // {PART_LINES}) RETURNING line"""
+    ).fetchall()
+    return min(found)[0] if found else None
 
 
 def _filter(database: Database, where: conditions.Where, decimal: str | None) -> int:

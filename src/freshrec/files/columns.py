@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import repeat
+from itertools import chain, repeat
 
 from freshrec.events import schema
 from freshrec.files.options import FileError
@@ -28,9 +28,10 @@ VISITOR = (
     "|visitor|cookie"
 )
 SESSION = f"(user|domain)?(session{_ID}?|visitid)|sid"
-_OTHER_USER = (
-    f"(?!.*(seller|author|owner|creat|update|modif|vendor|staff|admin|parent)).*(user|customer){_ID}"
-    "|(customer|user|buyer|billing|contact)?email(address|hash)?|(customer|member|client)name"
+_OTHER_USERS = (
+    f"(?!.*(seller|author|owner|creat|update|modif|vendor|staff|admin)).*(user|customer){_ID}",
+    "(customer|user|buyer|billing|contact)?email(address|hash)?",
+    "(customer|member|client)name",
 )
 _THING = "(item|product|prod|article|movie|film|book|track|song|video|content|game|recipe|listing)"
 _NO_ITEM = "(?!(order|line|cart|invoice)item(id|no|nr|num)|.*(parent|related|prev|next|referr))"
@@ -58,7 +59,7 @@ EVENTS = Role(
     fields=(*schema.INTERACTION_FIELDS, "op", "guest", "refund"),
     needed=("user", "item"),
     unnamed=("user", "item", "rating", "ts"),
-    stand_ins={"user": (PERSON, VISITOR, SESSION, _OTHER_USER), "item": (*_ITEMS, _ITEM_NAMES)},
+    stand_ins={"user": (PERSON, VISITOR, SESSION, *_OTHER_USERS), "item": (*_ITEMS, _ITEM_NAMES)},
     mapping_flag="--mapping",
 )
 CATALOGUE = Role(
@@ -107,6 +108,7 @@ class Chooser:
 
     def __init__(self, role: Role, flag_value: str | None, mapping: str | None = None) -> None:
         self.role, self._flag_value, self.mapping = role, flag_value, mapping
+        self._stand_ins = re.compile("|".join(chain.from_iterable(role.stand_ins.values())))
         self.chosen: dict[str, str] = {}  # an empty name leaves the field out
         self.skipped: list[int] = []  # columns that a list in order passes over
         for position, part in enumerate(flag_value.split(",") if flag_value else (), start=1):
@@ -138,7 +140,8 @@ class Chooser:
     def known_names(self, names: Sequence[str]) -> int:
         """How many fields a row would name if it were the header."""
         named = [name for name in self.chosen.values() if name and not name.isdecimal()]
-        spelled = [field for field in self.role.fields if self.spelling(names, field)]
+        possible = [name for name in names if self._may_name_a_field(bare(name))]
+        spelled = [f for f in self.role.fields if possible and self.spelling(possible, f)]
         return len(spelled) + sum(find(names, name) is not None for name in named)
 
     def by_name(self, names: Sequence[str], *, as_messages: bool = False) -> Columns:
@@ -188,6 +191,10 @@ class Chooser:
             if field not in self.chosen and self._is_free(column, columns):
                 columns[field] = [column]
         return self._complete(names, columns)
+
+    def _may_name_a_field(self, name: str) -> bool:
+        """A quick test, as every cell at the top of every file may be a header's."""
+        return bool(schema.field_of(name) or self._stand_ins.fullmatch(plain_name(name)))
 
     def _is_free(self, column: int, columns: Columns) -> bool:
         return column not in self.skipped and [column] not in columns.values()

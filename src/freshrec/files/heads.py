@@ -15,7 +15,7 @@ import orjson
 
 from freshrec.events import mapping
 from freshrec.files import layout, parts, text
-from freshrec.files.columns import Chooser
+from freshrec.files.columns import EVENTS, Chooser
 from freshrec.files.database import Database, literal
 from freshrec.files.layout import Layout
 from freshrec.files.options import FileError, explained
@@ -91,7 +91,7 @@ class Opener(NamedTuple):
                 while rows := cursor.fetchmany(2_000):
                     yield "\n".join(row for (row,) in rows)
 
-        sample = _values(next(as_json(_SAMPLE_LINES), "")) if self._may_be_mapped(names) else []
+        sample = _values(next(as_json(_SAMPLE_LINES), "")) if self._may_be_tracked(names) else []
         if found := self.chooser.mapping or mapping.recognised(sample):
             return _mapped("Parquet", found), as_json()
         return Head("parquet", "Parquet", names), iter(())
@@ -119,10 +119,10 @@ class Opener(NamedTuple):
     def _json(self, described: str, first: str, rest: Iterator[str]) -> tuple[Head, Iterator[str]]:
         values = _values(first)
         names = sorted({key for value in values if isinstance(value, dict) for key in value})
-        found, nested = self.chooser.mapping, self._may_be_mapped(names)
-        if found := found or (mapping.recognised(values) if nested else None):
+        sample = values if self._may_be_tracked(names) else []
+        if found := self.chooser.mapping or mapping.recognised(sample):
             return _mapped(described, found), chain([first], rest)
-        if nested and "\n" not in first.strip() and names:
+        if self._lacks_item(names) and "\n" not in first.strip() and names:
             # One object around the rows, as an API gives them
             tables = [key for key, value in values[0].items() if _is_table(value)]
             if len(tables) == 1 and (later := next(rest, "")).strip():
@@ -132,7 +132,10 @@ class Opener(NamedTuple):
                 return self._json(f"a JSON array under {tables[0][:40]!r}", lines, rest)
         return Head("json", described, names), chain([first], rest)
 
-    def _may_be_mapped(self, names: list[str]) -> bool:
+    def _may_be_tracked(self, names: list[str]) -> bool:
+        return self.chooser.role is EVENTS and self._lacks_item(names)
+
+    def _lacks_item(self, names: list[str]) -> bool:
         """Whether neither the user nor the keys say where the item is."""
         return not (self.chooser.chosen or self.chooser.spelling(names, "item"))
 

@@ -47,7 +47,7 @@ def read_lists(
     ):
         opener = Opener(database, Path(scratch), chooser, options.encoding)
         found = Unpacker(Path(scratch), time.time()).parts(path)
-        parts, *others = tables.tables_in(str(path), found, opener, [])
+        parts, *others = tables.tables_in(str(path), found, opener)
         if others:
             raise FileError(f"{path}: it holds several tables; name one, as in {parts[0].name}")
         report = FileReport(str(path), [part.name for part in parts])

@@ -5,13 +5,15 @@ from freshrec.files.options import FileError
 
 _GROUP = r"[-+]?[1-9]\d{0,2}"
 _GAP = "[ \u00a0\u202f\u2019'']"
+_WIDE = "−" + "".join(chr(0xFEE0 + ord(char)) for char in ".0123456789")  # as typed in Japan
 
 
 def number_sql(cell: str, decimal: str) -> str:
     """SQL for `cell` as a number, or NULL. `decimal` settles only 1,234 and 1.234."""
     grouping = "," if decimal == "." else "."
-    tidy = f"""replace(CASE WHEN regexp_full_match({cell}, '{_GROUP}({_GAP}\\d{{3}})+([.,]\\d+)?')
-        THEN regexp_replace({cell}, '{_GAP}', '', 'g') ELSE {cell} END, '−', '-')"""
+    tidy = f"""translate(CASE WHEN regexp_full_match({cell}, '{_GROUP}({_GAP}\\d{{3}})+([.,]\\d+)?')
+        THEN regexp_replace({cell}, '{_GAP}', '', 'g') ELSE {cell} END,
+        '{_WIDE}', '-.0123456789')"""
     return f"""coalesce(
         CASE WHEN {cell} NOT LIKE '%.___' THEN try_cast({cell} AS DOUBLE) END,
         try_cast(CASE WHEN contains({cell}, ':') THEN NULL

@@ -11,7 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import NamedTuple
 
-from freshrec.files import text, workbook
+from freshrec.files import text
 from freshrec.files.columns import listed
 from freshrec.files.options import FileError, explained
 
@@ -27,9 +27,10 @@ _IN_WORKBOOK = {
     "xl/workbook.bin": "xlsb",
     "META-INF/manifest.xml": "ods",
 }
+_WORKBOOK_PROGRAM = str(Path(__file__).with_name("workbook.py"))
 _NO_DATA = re.compile(
     r"(.*/)?([._]|~\$).*"
-    r"|(.*/)?(readme|licen[cs]e|copying|citation|changelog|thumbs\.db|desktop\.ini)[^/]*"
+    r"|(.*/)?((readme[^/.]*|licen[cs]e|copying|changelog)(\.txt)?|thumbs\.db|desktop\.ini)"
     r"|.*\.(md|rst|pdf|html?|docx?|pptx?|png|jpe?g|gif|webp|svg|crc|md5|sha\d+|sh|pl|py|ipynb)",
     re.IGNORECASE,
 )
@@ -40,6 +41,10 @@ class Part(NamedTuple):
     path: Path
     modified: float  # of the file that the user has; for a pipe, now
     is_sheet: bool = False
+
+    @property
+    def is_blank(self) -> bool:
+        return self.path.is_file() and not self.path.stat().st_size
 
 
 def check_growth(packed: int, unpacked: int) -> None:
@@ -116,8 +121,8 @@ class Unpacker:
 
     def _sheets(self, part: Part, kind: str) -> Iterator[Part]:
         folder = Path(mkdtemp(dir=self._scratch))
-        given = part.path.absolute(), folder, MAX_WORKBOOK_MEMORY, text.NEXT_CELL, text.LINE_BREAK
-        command = [sys.executable, "-P", workbook.__file__, *map(str, given), kind]
+        given = part.path.resolve(), folder, MAX_WORKBOOK_MEMORY, text.NEXT_CELL, text.LINE_BREAK
+        command = [sys.executable, "-P", _WORKBOOK_PROGRAM, *map(str, given), kind]
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
         if done.returncode in (-signal.SIGABRT, -signal.SIGKILL) or b"MemoryError" in done.stderr:
             raise FileError(
@@ -125,7 +130,7 @@ class Unpacker:
                 "save its sheets as CSV"
             )
         if done.returncode:
-            cause = (done.stdout or done.stderr).decode(errors="replace").strip().rpartition("\n")
+            cause = done.stderr.decode(errors="replace").strip().rpartition("\n")
             raise FileError(f"the workbook cannot be read ({cause[2]}); save its sheets as CSV")
         for number, name in enumerate(json.loads(done.stdout)):
             yield Part(f"{part.name}/{name}", folder / str(number), part.modified, is_sheet=True)

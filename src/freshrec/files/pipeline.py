@@ -78,6 +78,7 @@ class Pipeline:
         self._event_opener = Opener(database, scratch, of_events, options.encoding)
         self._item_opener = Opener(database, scratch, of_items, options.encoding)
         self.reports: list[FileReport] = []
+        self._offered: dict[str, None] = {}  # the names of all parts, read or not
         self.after_until = 0
         self.notes: list[str] = []  # about all the files together
         row_order.create_rows(database)
@@ -86,6 +87,10 @@ class Pipeline:
         """The events go first, as they tell which of a catalogue's columns holds their ids."""
         of_items = self._tables(items, self._item_opener) if items else []
         of_events = [table for path in paths for table in self._tables(path, self._event_opener)]
+        read = {name for report in self.reports for name in report.parts}
+        if others := [name for name in self._offered if name not in read]:
+            more = f" and {len(others) - 5:,} more" * (len(others) > 5)
+            self.notes.append(f"not read, as other data: {', '.join(others[:5])}{more}")
         sources = [self._add_events(table) for table in of_events]
         headers = {plain_name(table.report.mapping.get("item", "")) for table in of_events}
         for table in of_items:
@@ -99,7 +104,9 @@ class Pipeline:
 
     def _tables(self, path: Path, opener: Opener) -> list[_Table]:
         found = []
-        groups = tables.tables_in(str(path), self._unpacker.parts(path), opener, self.notes)
+        inside = self._unpacker.parts(path)
+        self._offered |= dict.fromkeys(part.name for part in inside if not part.is_blank)
+        groups = tables.tables_in(str(path), inside, opener)
         for parts in groups:
             names = [part.name for part in parts]
             several = str(path) if len(groups) == 1 else f"{names[0]} to {names[-1]}"

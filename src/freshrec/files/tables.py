@@ -18,9 +18,8 @@ class _Table:
     parts: list[Part]
 
 
-def tables_in(
-    subject: str, parts: list[Part], opener: Opener, notes: list[str]
-) -> list[list[Part]]:
+def tables_in(subject: str, parts: list[Part], opener: Opener) -> list[list[Part]]:
+    """The parts of each table that has what the opener's role needs."""
     if len(parts) == 1:  # it may be a pipe, which can be opened only once
         return [parts]
     tables = _grouped(parts, opener)
@@ -31,18 +30,15 @@ def tables_in(
         bare = [table for table in tables if not table.head.has_header]
         wanted = bare if len(bare) == 1 and opener.chooser.role is EVENTS else []
         if not wanted:
-            names = [table.parts[0].name for table in tables]
-            inside = listed([name.removeprefix(f"{subject}/") for name in names])
+            firsts = [table.parts[0] for table in tables]
+            inside = listed([part.name.removeprefix(f"{subject}/") for part in firsts])
+            largest = max(firsts, key=lambda part: part.path.stat().st_size)
             raise FileError(
-                f"{subject}: cannot tell which of {inside} to read. Name one, as in {names[0]}, "
-                f"or name its columns with {opener.chooser.role.flag}"
+                f"{subject}: cannot tell which of {inside} to read. Name one, as in "
+                f"{largest.name}, or name its columns with {opener.chooser.role.flag}"
             )
     # A table that is much like a wanted one is read too, so as to stop at what it lacks.
     read = [t for t in tables if not wanted or t in wanted or _resembles(t, wanted, opener.chooser)]
-    if others := [part.name for table in tables if table not in read for part in table.parts]:
-        more = f" and {len(others) - 5:,} more" * (len(others) > 5)
-        what = "events" if opener.chooser.role is EVENTS else "a catalogue"
-        notes.append(f"not read as {what}, for their columns: {', '.join(others[:5])}{more}")
     return [table.parts for table in read]
 
 

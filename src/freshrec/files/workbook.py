@@ -20,8 +20,6 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
-UNREADABLE = 3  # the exit status, with the reason on stdout
-
 
 def main(
     path: str, folder: str, memory_bytes: str, next_cell: str, line_break: str, kind: str
@@ -30,6 +28,7 @@ def main(
     for what, limit in (resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, int(memory_bytes)):
         with suppress(ValueError):  # it is lower already
             resource.setrlimit(what, (limit, limit))
+    room = int(memory_bytes)  # for the text of all sheets together
     escapes = str.maketrans({"\n": line_break, "\r": "", next_cell: " "})
     with open(path, "rb") as raw, CalamineWorkbook.from_filelike(raw) as workbook:
         names = [
@@ -44,7 +43,9 @@ def main(
                     record = next_cell.join(row)
                     if "\n" in record or "\r" in record or record.count(next_cell) >= len(row):
                         record = next_cell.join(cell.translate(escapes) for cell in row)
-                    out.write(record + "\n")
+                    room -= out.write(record + "\n")
+                    if room < 0:
+                        raise MemoryError
                 del sheet
     print(json.dumps(names))
 
@@ -77,5 +78,4 @@ if __name__ == "__main__":
     try:
         main(*sys.argv[1:])
     except (CalamineError, OSError) as error:
-        print(error)
-        sys.exit(UNREADABLE)
+        sys.exit(str(error))
