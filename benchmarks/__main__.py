@@ -24,6 +24,7 @@ DEFAULT = {
 EXTRA = {
     "scale": "the cost of an event and of a list at ten times the size",
     "sizing": "memory and pauses with a million users, beside a formula",
+    "idle": "what five million idle users cost; needs 12 GB and --timeout 3600",
     "batch": "a million users' lists in a file, beside recommend_many",
     "files": "reading each kind of file, and refusing one that unpacks too far",
     "retrain_live": "ten million ratings retrain while events keep arriving",

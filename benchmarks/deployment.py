@@ -126,7 +126,10 @@ class Deployment(ExitStack):
     def hand_over(self, size: Size) -> None:
         """Leave a snapshot of the learned stream, which goes on at the start of the topic."""
         saved = snapshot.read(self._bench.model(size).path)
-        state, now = State(Engine.restore(ModelSettings(), *saved)), time.time()
+        self.leave_snapshot(Engine.restore(ModelSettings(), *saved))
+
+    def leave_snapshot(self, engine: Engine) -> None:
+        state, now = State(engine), time.time()
         path = Folder(self._data / self.name).new_path(now)
         snapshot.write(path, *state.contents(), state.label(now).pack())
 

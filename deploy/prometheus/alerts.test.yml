@@ -360,3 +360,46 @@ tests:
     promql_expr_test:
       - {eval_time: 9m, exp_samples: [], expr: *firing }
       - {eval_time: 16m, exp_samples: [{labels: '{alertname="FreshrecErasureOverdue"}', value: 1}], expr: *firing }
+
+  - name: A worker is short of memory, and then Redis; a brief peak is no matter
+    interval: 1m
+    input_series:
+      - {series: 'up{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_ready{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_memory_available_bytes{job="freshrec-worker", instance="w1"}', values: 6000x9 1000x2 6000x9 1500x19 6000x30}
+      - {series: 'freshrec_worker_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+      - {series: 'freshrec_worker_redis_memory_bytes{job="freshrec-worker", instance="w1"}', values: 4000x49 8500x19}
+      - {series: 'freshrec_worker_redis_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+    promql_expr_test:
+      - {eval_time: 14m, exp_samples: [], expr: *firing }
+      - {eval_time: 32m, exp_samples: [{labels: '{alertname="FreshrecWorkerMemoryLow"}', value: 1}], expr: *firing }
+      - {eval_time: 48m, exp_samples: [], expr: *firing }
+      - {eval_time: 58m, exp_samples: [{labels: '{alertname="FreshrecRedisMemoryLow"}', value: 1}], expr: *firing }
+
+  - name: Memory that would run out within a day is reported early
+    interval: 1m
+    input_series:
+      - {series: 'up{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_ready{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_memory_available_bytes{job="freshrec-worker", instance="w1"}', values: 7000-5x600}
+      - {series: 'freshrec_worker_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+      - {series: 'freshrec_worker_redis_memory_bytes{job="freshrec-worker", instance="w1"}', values: 3000+5x600}
+      - {series: 'freshrec_worker_redis_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+    promql_expr_test:
+      - {eval_time: 6h, exp_samples: [], expr: *firing }
+      - {eval_time: 7h, exp_samples: [{labels: '{alertname="FreshrecWorkerMemoryLow"}', value: 1}, {labels: '{alertname="FreshrecRedisMemoryLow"}', value: 1}], expr: *firing }
+
+  - name: Memory that has filled after a start, and then stays level, raises nothing
+    interval: 1m
+    input_series:
+      - {series: 'up{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_ready{job="freshrec-worker", instance="w1"}', values: 1x600}
+      - {series: 'freshrec_worker_memory_available_bytes{job="freshrec-worker", instance="w1"}', values: 9900-100x59 4000x540}
+      - {series: 'freshrec_worker_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+      - {series: 'freshrec_worker_redis_memory_bytes{job="freshrec-worker", instance="w1"}', values: 100+100x59 6000x540}
+      - {series: 'freshrec_worker_redis_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 10000x600}
+    promql_expr_test:
+      - {eval_time: 70m, exp_samples: [], expr: *firing }
+      - {eval_time: 5h, exp_samples: [], expr: *firing }
+      - {eval_time: 390m, exp_samples: [], expr: *firing }
+      - {eval_time: 9h, exp_samples: [], expr: *firing }

@@ -188,6 +188,36 @@ groups:
 
   - name: freshrec-state
     rules:
+      - alert: FreshrecWorkerMemoryLow
+        # Under a fifth is left, or under half, and that goes in a day at the last six hours' pace.
+        expr: >-
+          freshrec_worker_memory_available_bytes / freshrec_worker_memory_limit_bytes < 0.2
+          or (freshrec_worker_memory_available_bytes / freshrec_worker_memory_limit_bytes < 0.5
+            and predict_linear(freshrec_worker_memory_available_bytes[6h], 86400) < 0
+            and freshrec_worker_ready offset 6h == 1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Worker {{ $labels.instance }} has {{ $value | humanizePercentage }} of its memory left."
+          runbook: docs/monitoring.md#freshrecworkermemorylow
+
+      - record: freshrec:redis_memory:ratio
+        expr: >-
+          max by (job, namespace) (
+            freshrec_worker_redis_memory_bytes / freshrec_worker_redis_memory_limit_bytes)
+
+      - alert: FreshrecRedisMemoryLow
+        expr: >-
+          freshrec:redis_memory:ratio > 0.8
+          or (freshrec:redis_memory:ratio > 0.5
+            and predict_linear(freshrec:redis_memory:ratio[6h], 86400) > 1
+            and freshrec:redis_memory:ratio offset 6h > 0.1)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Redis uses {{ $value | humanizePercentage }} of the memory that it may."
+          runbook: docs/monitoring.md#freshrecredismemorylow
+
       - alert: FreshrecSnapshotsFailing
         # The second part catches a snapshot that hangs and so never fails.
         expr: >-

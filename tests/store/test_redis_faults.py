@@ -128,6 +128,26 @@ def test_a_write_that_arrives_again_after_a_later_one_changes_nothing(
     assert b'"b"' in stored_list(store)
 
 
+def test_a_server_that_has_forgotten_the_script_still_takes_every_part(redis_server, redis_url):
+    with closing(opened(redis_url)) as store:
+        guard = guard_of(store)
+        redis_server.call("SCRIPT FLUSH")
+        store.keyspace.write_each(guard, ([("SET", key, b"1")] for key in (b"a", b"b", b"c")))
+        assert redis_server.call("MGET", "a", "b", "c") == [b"1"] * 3
+
+
+def test_the_memory_is_that_of_the_fullest_node(redis_cluster, redis_cluster_url):
+    node = redis_cluster.nodes[1]
+    with closing(opened(redis_cluster_url)) as store:
+        assert store.keyspace.memory()[1] == node.call("INFO", "memory")["total_system_memory"]
+        node.call("CONFIG SET", "maxmemory", 50_000_000)
+        try:
+            used, limit = store.keyspace.memory()
+        finally:
+            node.call("CONFIG SET", "maxmemory", 0)
+        assert 500_000 < used < limit == 50_000_000
+
+
 def test_a_cut_connection_goes_unnoticed(redis_server, redis_url):
     store = opened(redis_url)
     guard = guard_of(store)

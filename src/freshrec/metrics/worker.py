@@ -105,6 +105,10 @@ class Health:
     rebuilds: list[dict[str, Any]] = field(default_factory=list)  # "id", "start", "end", ...
 
     memory_bytes: int | None = None
+    memory_available_bytes: int | None = None  # in its control group, or else on its machine
+    memory_limit_bytes: int | None = None
+    redis_memory_bytes: int | None = None  # of the fullest server
+    redis_memory_limit_bytes: int | None = None  # its maxmemory, or else its machine's memory
     topic: str = ""
     topic_id: str = ""  # another cluster's topic of the same name has another
     sources: str = ""  # a digest of the source topics and the start time
@@ -239,6 +243,18 @@ def _gauges(health: Health) -> Iterator[Metric]:
             health.erasure_overdue,
         ),
         ("memory_bytes", "Resident memory.", health.memory_bytes),
+        (
+            "memory_available_bytes",
+            "What is left in its control group or on its machine, whichever is less.",
+            health.memory_available_bytes,
+        ),
+        ("memory_limit_bytes", "All the memory of that one.", health.memory_limit_bytes),
+        ("redis_memory_bytes", "What the fullest Redis server uses.", health.redis_memory_bytes),
+        (
+            "redis_memory_limit_bytes",
+            "That server's maxmemory, or without one its machine's memory.",
+            health.redis_memory_limit_bytes,
+        ),
     ):
         if value is not None:
             yield GaugeMetricFamily(_named(name), text, float(value))

@@ -12,6 +12,7 @@ from freshrec.engine.changes import Changes
 from freshrec.events.batch import Rebuild
 from freshrec.events.decoder import Decoder
 from freshrec.log import Feed, Log, covers, encode_position
+from freshrec.metrics import memory
 from freshrec.metrics.worker import Health, Status, WorkerMetrics
 from freshrec.ranking.shelves import Shelves
 from freshrec.settings.model import ModelSettings
@@ -35,6 +36,7 @@ _GATHER_SECONDS = 0.008  # between small batches, whose fixed cost would fill a 
 _BEHIND_EVENTS = 2000
 _BEHIND_SECONDS = 10.0
 _HEALTH_SECONDS = 0.2
+_MEMORY_SECONDS = 5.0
 _IDLE_LIST_SECONDS = 86_400.0
 _STORE_RETRY_SECONDS = 0.25, 5.0
 
@@ -72,7 +74,9 @@ class Loop:
         self._first_ends = feed.ends
         self._more_to_write = self._able = False
         self._read_at = self._learned_at = self._reported_at = self._store_retry_at = -math.inf
-        self._store_outage = ""
+        self._store, self._store_outage = store, ""
+        self._room, self._measured_at = memory.room(), -math.inf
+        self._store_memory: tuple[int, int] | None = None
         if state.version:  # as after a rebuild
             self._saver.save_soon()
         self._report()
@@ -153,6 +157,9 @@ class Loop:
         if began < self._store_retry_at:
             return
         try:
+            if began >= self._measured_at + _MEMORY_SECONDS:
+                self._room, self._measured_at = memory.room(), began
+                self._store_memory = self._store.keyspace.memory()
             position = self._consumer.position
             caught_up = covers(position, self._first_ends)
             self._able |= caught_up and not self._behind
@@ -274,6 +281,10 @@ class Loop:
                 for order in (*records.orders, *records.refused.values())
             ],
             memory_bytes=self._metrics.memory_bytes(),
+            memory_available_bytes=self._room.available if self._room else None,
+            memory_limit_bytes=self._room.limit if self._room else None,
+            redis_memory_bytes=self._store_memory[0] if self._store_memory else None,
+            redis_memory_limit_bytes=self._store_memory[1] if self._store_memory else None,
             topic=self._topic,
             topic_id=state.identity.get(self._topic, ""),
             sources=self._group.sources,

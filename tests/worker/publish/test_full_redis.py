@@ -39,5 +39,7 @@ def test_a_forget_and_a_hiding_reach_a_full_redis_and_the_rest_follows_with_room
             wait_until(lambda: f'"{top}"'.encode() not in stored("recs:u1"), "the hiding")
             wait_until(lambda: b"maxmemory" in stored("status"), "the report")
             assert worker.metrics.health.status == "store_outage" and not stored("recs:new")
+            wait_until(lambda: worker.metrics.health.redis_memory_limit_bytes == 1, "the limit")
+            assert worker.metrics.health.redis_memory_bytes > 500_000
             server.call("CONFIG SET", "maxmemory", 0)
             assert worker.wait_for(position, 60) and stored("recs:new")

@@ -81,11 +81,14 @@ class Keyspace(Protocol):
     def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
         """`write` each part, and take the next from `parts` while the store works on it.
 
-        After an error, any of the parts may have been written.
+        Their order must not matter. After an error, any of them may have been written.
         """
 
     def call(self, *command: Any) -> Any:
         """Run one command on one key, without conditions, even if the store is full."""
+
+    def memory(self) -> tuple[int, int] | None:
+        """The bytes that the fullest server uses, and that it may. None if it does not tell."""
 
     def scan(self, prefix: bytes) -> Iterator[bytes]:
         """Every key that starts with `prefix`, at least once."""

@@ -87,6 +87,9 @@ class MemoryKeyspace:
                     raise ValueError(f"the store in memory has no command {name}")
         return None
 
+    def memory(self) -> None:
+        """It is the worker's own."""
+
     def scan(self, prefix: bytes) -> Iterator[bytes]:
         with self._lock:
             return iter([key for key in self.values if key.startswith(prefix)])

@@ -87,6 +87,13 @@ class RedisKeyspace:
         with self._connected():
             return self._client.execute_command(*command)
 
+    def memory(self) -> tuple[int, int] | None:
+        with self._connected(), suppress(ResponseError, KeyError):  # INFO may be denied, or cut
+            infos = [server.client.info("memory") for server in self._servers]
+            uses = [(x["used_memory"], x["maxmemory"] or x["total_system_memory"]) for x in infos]
+            return max((x for x in uses if x[1]), key=lambda x: x[0] / x[1], default=None)
+        return None
+
     def scan(self, prefix: bytes) -> Iterator[bytes]:
         pattern = re.sub(rb"[][*?\\]", rb"\\\g<0>", prefix) + b"*"
         with self._connected():

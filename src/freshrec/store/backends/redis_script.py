@@ -3,11 +3,14 @@
 import math
 import secrets
 import time
+from collections import deque
 from collections.abc import Sequence
+from hashlib import sha1
 from itertools import count
 from typing import Any
 
 import hiredis
+from redis.exceptions import NoScriptError
 
 from freshrec.store.backends.keyspace import Command, Guard, LeaseExpired, StoreLost
 from freshrec.store.backends.redis_client import Client
@@ -68,6 +71,7 @@ end
 if KEYS[2] then redis.call('SET', KEYS[2], ARGV[4], 'EX', 3600) end
 return {'done', now, moved, ARGV[2], ARGV[4]}
 """
+_BY_HASH = "EVALSHA", sha1(_SCRIPT.encode(), usedforsecurity=False).hexdigest()
 _CLOCK_SECONDS = 5.0  # how long a reading of a server's clock is used
 _CLOCK_MARGIN_SECONDS = 0.02  # more than two clocks drift apart in that time
 _NEVER = 2**52
@@ -98,7 +102,7 @@ class Server:
         self._heard_at = -math.inf  # on our clock, after the server's was read
         self._clock = 0.0
         self._connection: Any = None  # held while replies are unread
-        self._unread = 0
+        self._unread: deque[tuple[Guard, Sequence[Any]]] = deque()
 
     @property
     def silence(self) -> float:
@@ -116,20 +120,25 @@ class Server:
 
     def send(self, guard: Guard, words: Sequence[Any]) -> None:
         """Begin a write. `release` must follow."""
-        call = self._guarded(guard, words)
+        call = *_BY_HASH, *self._guarded(guard, words)[2:]
         self._connection = self._connection or self.client.connection_pool.get_connection()
-        self._unread += 1
+        self._unread.append((guard, words))
         # The client's own packing looks at each word twice more.
         self._connection.send_packed_command([hiredis.pack_command(call)])
 
     def finish(self) -> Sequence[Command]:
         """Wait for the writes that were begun. Returns the commands whose keys have moved away."""
         moved: list[Command] = []
+        refused = []  # by a server that has forgotten the script
         while self._unread:
-            reply = self._connection.read_response()
-            self._unread -= 1
+            try:
+                reply = self._connection.read_response()
+            except NoScriptError:
+                refused.append(self._unread.popleft())
+                continue
+            self._unread.popleft()
             moved += self._outcome(reply)
-        return moved
+        return moved + [command for each in refused for command in self.write(*each)]
 
     def release(self) -> None:
         """Give back the connection. It is cut if replies are unread, lest another read them."""
@@ -138,7 +147,7 @@ class Server:
             if self._unread:
                 connection.disconnect()
             self.client.connection_pool.release(connection)
-        self._unread = 0
+        self._unread.clear()
 
     def _guarded(self, guard: Guard, words: Sequence[Any]) -> tuple[Any, ...]:
         if self.silence > _CLOCK_SECONDS:
@@ -149,7 +158,6 @@ class Server:
     def _call(
         self, epoch: str, deadline: int, when_full: bool, words: Sequence[Any]
     ) -> tuple[Any, ...]:
-        """The script goes along each time: a call that is under way could not be repeated."""
         return (
             *("EVAL", _SCRIPT, len(self._keys), *self._keys),
             *(secrets.token_hex(6), epoch, deadline, self._turns.next(), int(when_full)),
