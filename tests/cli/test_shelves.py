@@ -110,6 +110,15 @@ def test_each_variant_is_the_request_that_it_names(live):
         assert (answer["variant"], answer["source"], answer["items"]) == ("present", "external", [])
 
 
+def test_another_variant_can_be_previewed_and_has_no_event_to_send(live):
+    user = user_of("page", "alike")
+    answer = live.get("/v1/shelves/page", user=user, variant="personal")
+    assert ids(answer) == ids(live.get("/v1/recommendations", user=user, method="next"))
+    assert (answer["variant"], answer["shown"]) == ("personal", None)
+    assert "has alike, personal" in live.get("/v1/shelves/page", 400, variant="other")["error"]
+    assert "has none" in live.get("/v1/shelves/cheap", 400, variant="other")["error"]
+
+
 def test_one_request_from_an_items_page_serves_variants_of_any_method(live):
     asked = {"item": "i3", "recent": "i4"}
     user = user_of("page", "alike")

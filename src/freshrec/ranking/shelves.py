@@ -74,6 +74,13 @@ class Shelf(NamedTuple):
         mark = xxh3_64_intdigest(f"{self.name}/{user_id}".encode())
         return self.variants[mark % len(self.variants)]
 
+    def variant_named(self, name: str) -> Variant:
+        for variant in self.variants:
+            if variant.name == name:
+                return variant
+        known = ", ".join(each.name or "none" for each in self.variants)
+        raise QueryError(f"unknown variant {name[:64]!r}; this shelf has {known}")
+
 
 class Shelves:
     def __init__(self, tables: Mapping[str, Any]) -> None:

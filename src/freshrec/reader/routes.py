@@ -72,7 +72,7 @@ ROUTES = {
         "The list of a shelf of the settings, in the user's variant",
         "read",
         "Shelf",
-        ASKABLE,
+        (*ASKABLE, "variant"),
     ),
     "/v1/shelves": Route(
         lambda handlers: handlers.reports.shelves,

@@ -56,6 +56,7 @@ _PARAMETERS: dict[str, tuple[Any, Meta]] = {
     "/v1/items?item": (list[Id], _doc("The ids to read, without `q`.", maxItems=MAX_READ)),
     "name": (str, _doc("The shelf's name.", pattern=f"^{NAME}$", examples=["home"])),
     "shelf": (str, _doc("The shelf's name.", pattern=f"^{NAME}$", examples=["home"])),
+    "variant": (str, _doc("A variant to preview in place of the user's. `shown` is then null.")),
     "goal": (str, _doc("The event type to judge by.", examples=["purchase"])),
     "/v1/shelves/{name}?item": (Id, _doc("The item whose page shows the shelf.", examples=["i9"])),
     "/v1/shelves/{name}?k": (Count, _doc("The length of the list. By default the shelf's.")),

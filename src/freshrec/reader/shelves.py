@@ -23,7 +23,8 @@ class ShelfAnswers:
         except QueryError as error:
             raise Refusal(404, str(error)) from None
         user_id = parameters.optional_id(request.given, "user")
-        variant = shelf.variant_for(user_id)
+        previewed = parameters.one(request.given, "variant")
+        variant = shelf.variant_named(previewed) if previewed else shelf.variant_for(user_id)
         body = _NO_ITEMS
         if (given := variant.request(request.given)) is not None:
             answer = self._answers.similar if "item" in given else self._answers.recommendations
@@ -31,6 +32,6 @@ class ShelfAnswers:
         item_ids = (entry["item"] for entry in orjson.loads(body)["items"])
         more = {
             "variant": variant.name,
-            "shown": shelf.shown(user_id, item_ids) if user_id else None,
+            "shown": shelf.shown(user_id, item_ids) if user_id and not previewed else None,
         }
         return Reply(b"%b,%b" % (body[:-1], orjson.dumps(more)[1:]))
