@@ -69,6 +69,22 @@ def test_demo_has_labelled_titles_and_tastes_that_last_into_live_events():
     assert len(world.events(0, 0, 1)) == 0
 
 
+def test_demo_users_react_to_what_a_list_holds():
+    world = synthetic.DemoWorld()
+
+    def reactions(shift):
+        """To ten films of each user's own genre, or of another."""
+        lists = {f"u{n}": [f"i{(n + shift) % 8 + 8 * k}" for k in range(10)] for n in range(600)}
+        done = [(lists[user], *each) for user in lists for each in world.react(user, lists[user])]
+        assert all(item in listed for listed, item, _ in done)
+        return Counter(kind for *_, kind in done)
+
+    suited, unsuited = reactions(0), reactions(1)
+    assert suited["click"] > 2 * unsuited["click"] > 0
+    assert suited["click"] > suited["purchase"] > 2 * unsuited["purchase"]
+    assert world.react("u1", []) == world.react("u1", ["not a film of the demo"]) == []
+
+
 def test_demo_trends_shift():
     def leaders(items):
         return {item for item, _ in Counter(items).most_common(30)}

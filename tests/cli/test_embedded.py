@@ -52,6 +52,16 @@ def test_the_demo_is_labelled_live_and_apart_from_real_data(demo, ready):
     wait_until(lambda: ready(demo)["events"] > before, "live events")
 
 
+def test_the_demo_counts_its_users_reactions_to_both_variants(demo):
+    def clicked():
+        report = Client(demo.url, READ_KEY).get("/v1/report", shelf="synthetic-demo")
+        clicks = [each["types"].get("click", {}) for each in report["variants"].values()]
+        return all(each.get("on_shown") for each in clicks) and clicks
+
+    assert len(wait_until(clicked, "clicks in each variant")) == 2
+    assert f"{demo.url}/#experiment=synthetic-demo" in demo.output
+
+
 def test_lists_take_their_filters(cli, demo):
     genre = {f"i{n}" for n in range(1, 640, 8)}
     first = cli("recommend", "u40", "--tag", "crime", "-k", 4, "--json")

@@ -69,11 +69,13 @@ def _up(arguments: Namespace, given: Given) -> None:
 
 def _set_apart(settings: _Settings, folder: Path) -> _Settings:
     """The same servers, but a folder, topic and key prefix that no real deployment has."""
+    from freshrec.cli.demo import SHELVES
+
     worker, _, reader, kafka, redis = settings
     return _Settings(
         worker.model_copy(update={"data": folder, "sources": {}, "start_time": None}),
         settings.model.model_copy(update={"rating_scale": None, "event_weights": {}}),
-        reader,
+        reader.model_copy(update={"shelves": reader.shelves | SHELVES}),
         kafka.model_copy(update={"topic": f"{kafka.topic}-demo"}),
         redis.model_copy(update={"name": f"{redis.name}-demo"}),
     )
@@ -84,7 +86,7 @@ def _run(
 ) -> None:
     from prometheus_client import CollectorRegistry
 
-    from freshrec.cli.demo import USER, Demo
+    from freshrec.cli.demo import SHELF, USER, Demo
     from freshrec.reader.server import check_settings, serving
     from freshrec.store import open_store
 
@@ -136,15 +138,20 @@ def _run(
     ready.set()
     request = f"/v1/recommendations?user={USER}&k=5" if demo else "/v1/trending?k=5"
     console = f"{url}/#user={USER}" if demo else f"{url}/"
-    _welcome(settings, url, console, request if worker.metrics.health.events else None)
+    key = settings.reader.read_key
+    client = Client(url, key.get_secret_value() if key else None)
+    if demo:
+        say(f"Simulated users now try two variants of a shelf: {url}/#experiment={SHELF}", "yellow")
+    _welcome(settings, client, console, request if worker.metrics.health.events else None)
     while not (stop.is_set() or wait([worker.done], 1).done):
         if demo:
-            demo.send_last_second()
+            demo.send_last_second(client)
 
 
-def _welcome(settings: _Settings, url: str, console: str, request: str | None) -> None:
+def _welcome(settings: _Settings, client: Client, console: str, request: str | None) -> None:
     """Say where everything is, and show a request with its answer if anything has been learned."""
     worker, _, reader, kafka, redis = settings
+    url = client.url
     servers = ",".join(f"{host}:{port}" for host, port in redis.redis_addresses)
     events = f"Kafka at {kafka.kafka}, topic {kafka.topic}" if kafka.kafka else "embedded log"
     say()
@@ -157,7 +164,7 @@ def _welcome(settings: _Settings, url: str, console: str, request: str | None) -
     variable = "FRESHREC_READ_KEY" if request else "FRESHREC_WRITE_KEY"
     curl = "curl" + (f' -H "Authorization: Bearer ${variable}"' if key else "")
     if request:
-        answer = Client(url, key.get_secret_value() if key else None).get(request)
+        answer = client.get(request)
         say(f"$ {curl} '{url}{request}'", "cyan")
         entries = [orjson.dumps(entry).decode() for entry in answer.pop("items")]
         say('{"items":[')

@@ -1,5 +1,7 @@
 """The demo's film site: invented titles, planted tastes and trends that come and go."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from freshrec.events.batch import Batch, ItemUpdate, Op
@@ -19,6 +21,7 @@ _GENRES = {
 }
 _OPENINGS = "Copper Velvet Tuesday Borrowed Paper Ninth Crooked Amber Northern Marble"
 _OFFERS = 6
+_LEAVING = 3.0  # the pull of leaving a list without a click
 
 
 class DemoWorld:
@@ -49,9 +52,14 @@ class DemoWorld:
         self._phases = rng.random(items)
 
     def catalogue(self, time: float) -> Batch:
-        """An `item` event for every film, with its title and tags."""
+        """An `item` event for every film, with its title, tags, year and length."""
         count = len(self._titles)
-        ops: dict[int, Op] = dict(enumerate(map(ItemUpdate, self._titles, self._tags)))
+        ops: dict[int, Op] = {
+            n: ItemUpdate(
+                title, tags, attrs={"year": 1970 + n * 23 % 55, "minutes": 80 + n * 37 % 71}
+            )
+            for n, (title, tags) in enumerate(zip(self._titles, self._tags, strict=True))
+        }
         numbers = np.full(count, np.nan), np.zeros(count), np.full(count, float(time))
         return Batch(
             [""] * count, self._item_ids.tolist(), *numbers, np.zeros(count, np.uint64), ops
@@ -79,6 +87,26 @@ class DemoWorld:
         return draws.interactions(
             self._user_ids[user], self._item_ids[item], times, ratings, weights
         )
+
+    def visitors(self) -> list[str]:
+        """Every user, in a random order."""
+        return list(map(str, self._rng.permutation(self._user_ids)))
+
+    def react(self, user_id: str, listed: Sequence[str]) -> list[tuple[str, str]]:
+        """What a user does with a list, as (item, type): nothing, a click, or also a purchase.
+
+        It rests on their planted taste, the films' quality and the places in the list. An item
+        from outside this world is passed over.
+        """
+        rng, user = self._rng, int(user_id[1:])
+        places, items = np.nonzero(np.array(listed, object)[:, None] == self._item_ids)
+        appeal = self._liking[user, items % len(_GENRES)] + self._quality[items]
+        pull = np.append(2 * appeal - np.log1p(places), _LEAVING)
+        choice = (pull + rng.gumbel(size=len(pull))).argmax()
+        if choice == len(items):
+            return []
+        buys = appeal[choice] + rng.logistic(scale=0.5) > 1
+        return [(listed[places[choice]], kind) for kind in ("click", "purchase")[: 1 + buys]]
 
     def history(self, events: int = 30_000, *, end: float = END, days: float = 30) -> Batch:
         """The catalogue, then `events` events over the days before `end`."""
