@@ -1,5 +1,6 @@
 """Headless Chromium and one `freshrec up`, which the console's tests share."""
 
+import json
 import os
 from contextlib import closing
 
@@ -19,6 +20,17 @@ OFFLINE = [
     "--disable-component-update",
     "--disable-sync",
 ]
+SHELVES = {
+    "home": {
+        "variants": {
+            "present": {"external": True},
+            "ours": {},
+            "classics": {"filter": "year < 1980"},
+        }
+    },
+    "accessories": {"method": "together"},
+    "mail": {"variants": {"usual": {"external": True}, "good": {}, "bad": {"method": "new"}}},
+}
 
 expect.set_options(timeout=30_000)
 
@@ -40,7 +52,8 @@ def site(browser, tmp_path_factory):
     with closing(SqliteLog(folder / "data")) as log:
         log.create()
         log.append([*demo_messages(200, 8000), ("u1", MARKUP.encode())])
-    with server(folder, KEYS | {"FRESHREC_JUDGE_EVERY": 10}, "up") as process:
+    variables = {"FRESHREC_JUDGE_EVERY": 10, "FRESHREC_SHELVES": json.dumps(SHELVES)}
+    with server(folder, KEYS | variables, "up") as process:
         wait_until_ready(process)
         yield process
 

@@ -90,6 +90,17 @@ def held_back(page, path):
         route.fallback()
 
 
+def rewrite(page, pattern, change):
+    """The page gets the server's answers after `change(answer)`."""
+
+    def handle(route):
+        answer = route.fetch().json()
+        change(answer)
+        route.fulfill(json=answer)
+
+    page.route(pattern, handle)
+
+
 def served(site, path, field="items", **query):
     return [entry["item"] for entry in site.http.get(f"v1/{path}", params=query).json()[field]]
 

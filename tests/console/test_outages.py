@@ -31,8 +31,15 @@ WATCH = """() => {
     seen.add(document.querySelector("#state").textContent);
     for (const id of ["list", "history", "trending", "similar"])
       if (!document.querySelector(`#${id} li`)) seen.add(`empty ${id}`);
+    if (!document.querySelector("#report td")) seen.add("empty report");
   }).observe(document.body, { childList: true, characterData: true, subtree: true });
 }"""
+
+
+def start_a_count(page, site):
+    shows(page, "report", "No experiment is running")
+    send(site, {"op": "shown", "user": "u2", "shelf": "own", "variant": "a", "items": ["i1"]})
+    expect(page.locator("#report [data-label=Users]")).to_have_text(["1"])
 
 
 def emptied(page):
@@ -65,6 +72,7 @@ def test_from_an_empty_site_through_its_first_events_and_a_restart(page, tmp_pat
         page.locator("#history a").first.click()
         assert items_in(page, "similar")
         assert items_in(page, "trending")
+        start_a_count(page, site)
         send(site, {"user": "u2", "item": "i4", "type": "purchase"})  # unknown to the page
 
         page.evaluate(WATCH)
@@ -105,6 +113,7 @@ def test_over_kafka_and_redis_that_is_emptied(
 
             assert items_in(page, "similar")
             assert items_in(page, "trending")
+            start_a_count(page, site)
             send(site, {"user": "u3", "item": "unknown to the page"})
             page.evaluate(WATCH)
             redis_server.call("FLUSHALL")

@@ -18,6 +18,7 @@ from tests.console.pages import (
     items_in,
     press,
     rate,
+    rewrite,
     send,
     served,
     settle,
@@ -27,17 +28,6 @@ from tests.console.pages import (
 )
 
 ODD_IDS = ["a:b", "5 1/4", "{x}", "*", "日本", "<b>", "=1+1", "a&b#c%20"]
-
-
-def rewrite(page, pattern, change):
-    """The page gets the server's answers after `change(answer)`."""
-
-    def handle(route):
-        answer = route.fetch().json()
-        change(answer)
-        route.fulfill(json=answer)
-
-    page.route(pattern, handle)
 
 
 def test_an_item_shows_its_tags_and_reasons_and_leads_to_similar_items(page, site):
@@ -54,7 +44,7 @@ def test_an_item_shows_its_tags_and_reasons_and_leads_to_similar_items(page, sit
     assert items_in(page, "similar") == served(site, "similar", item=item)
 
     for method in METHODS[1:]:
-        page.get_by_label("Method", exact=True).select_option(method)
+        page.get_by_label("Method or shelf").select_option(method)
         first = served(site, "recommendations", user="u9", method=method)[0]
         expect(page.locator("#list .main > a").first).to_have_attribute("data-item", first)
 
@@ -74,7 +64,7 @@ def test_names_come_from_the_server_and_a_dislike_is_drawn_against(page, site):
     rewrite(page, "**/openapi.json", more_methods)
     rewrite(page, "**/v1/recommendations*", signals)
     visit(page, site, user="u9", item="i1")
-    expect(page.locator("#method option")).to_have_text(["Blend", "Taken together", "odd_one"])
+    expect(page.locator("#method > option")).to_have_text(["Blend", "Taken together", "odd_one"])
     row = page.locator("#list .rows > li").first
     expect(row.locator("dt")).to_have_text(["Near a dislike", "odd_signal", "Own items"])
     against, zero = (row.locator(f".signals {part}") for part in ("[data-hue=dislikes]", ".zero"))
@@ -122,6 +112,40 @@ def test_panels_stay_current_and_keep_the_selection_and_the_focus(page, site):
     send(site, *({"user": f"crowd {n}", "item": "sudden hit"} for n in range(150)))
     expect(page.locator("#trending a").first).to_have_text("sudden hit")
     assert page.evaluate("document.activeElement.dataset.item") == leader
+
+
+def test_an_empty_answer_is_believed_only_when_it_comes_again(page, site):
+    """A store that is filled again between two looks at the status gives one such answer."""
+    empty, shown_before = iter([True, False]), []
+
+    def emptied(answer):
+        shown_before.append(page.locator("#trending li").count())
+        if next(empty, True):
+            answer["items"] = []
+
+    visit(page, site)
+    rewrite(page, "**/v1/trending*", emptied)
+    shows(page, "trending", "Nothing yet")
+    assert shown_before[:4] == [10] * 4
+    page.unroute_all(behavior="wait")
+
+
+def test_shards_are_named_and_a_missing_one_is_a_problem(page, site):
+    missing = [{"shard": 1, "shards": 2}]
+
+    def sharded(status):
+        (worker,) = status["workers"]
+        status["workers"] = [worker | {"shard": 0, "shards": 2}, worker | {"status": "replaced"}]
+        status["missing_shards"] = missing
+
+    rewrite(page, "**/v1/status*", sharded)
+    visit(page, site)
+    expect(page.locator("#workers [data-label=Shard]")).to_have_text(["0 of 2", "0 of 1"])
+    expect(page.locator("#state")).to_have_text("Shard missing")
+    shows(page, "problems", "No worker publishes shard 1 of 2")
+    missing.clear()
+    expect(page.locator("#state")).to_have_text("Healthy")
+    page.unroute_all(behavior="wait")
 
 
 def test_refused_events_are_counted(page, site, capsys):

@@ -20,13 +20,16 @@ export class Failure extends Error {
   }
 }
 
-/** An array repeats its parameter, and `undefined` leaves it out. */
-export function get(path, query = {}, withKey = key.get()) {
-  const pairs = Object.entries(query).flatMap(([name, values]) =>
+/** `query` is an object or its entries. An array repeats a parameter; `undefined` leaves it out. */
+export function urlOf(path, query) {
+  const pairs = (Array.isArray(query) ? query : Object.entries(query)).flatMap(([name, values]) =>
     [values ?? []].flat().map((value) => [name, value]),
   );
-  return request(`v1/${path}?${new URLSearchParams(pairs)}`, {}, withKey);
+  return `v1/${path}?${new URLSearchParams(pairs)}`;
 }
+
+export const get = (path, query = {}, withKey = key.get()) =>
+  request(urlOf(path, query), {}, withKey);
 
 export const post = (path, body) =>
   request(`v1/${path}`, { method: "POST", body: JSON.stringify(body) }, key.get());

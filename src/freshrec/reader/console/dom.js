@@ -69,6 +69,14 @@ export function onSubmit(id, handle) {
   });
 }
 
+export const option = (value, words = value) => html("option", { value }, words);
+
+/** Select the option with this value, or else the first. */
+export function choose(id, value = "") {
+  byId(id).value = value;
+  if (byId(id).selectedIndex < 0) byId(id).selectedIndex = 0;
+}
+
 /** Someone else's text, whose writing direction must not spill into ours. */
 export const text = (value) => html("bdi", {}, value);
 export const strong = (value) => html("strong", {}, text(value));
@@ -110,6 +118,13 @@ export function tagsOf({ tags = [] } = {}) {
       rest.length > 0 && html("span", { title: rest.join(", ") }, `+${rest.length}`),
     )
   );
+}
+
+/** The item's attributes, or those whose names are `wanted`. */
+export function attributesOf({ attrs = {} } = {}, wanted = () => true) {
+  const shown = Object.entries(attrs).filter(([name]) => wanted(name));
+  const pair = ([name, value]) => [text(`${name}: ${[value].flat().join(", ")}`), " "];
+  return shown.length > 0 && html("span", { class: "tags attributes" }, shown.map(pair));
 }
 
 /** Terms and values, each with a coloured dot if it has a hue. */

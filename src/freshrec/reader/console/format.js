@@ -18,6 +18,13 @@ export const weight = digits({
 export const score = digits({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const percent = digits({ style: "percent", minimumFractionDigits: 1 });
 export const roundPercent = digits({ style: "percent", maximumFractionDigits: 1 });
+export const change = digits({
+  style: "percent",
+  signDisplay: "exceptZero",
+  maximumFractionDigits: 0,
+  maximumSignificantDigits: 2,
+  roundingPriority: "morePrecision",
+});
 export const megabytes = orDash((bytes) => `${whole(bytes / 1e6)} MB`);
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 

@@ -6,6 +6,7 @@ import * as format from "./format.js";
 import { labelOf } from "./names.js";
 
 const TROUBLE = ["behind", "log_outage", "store_outage", "disagreeing"];
+const AT_EASE = ["ready", "replaced"]; // a replaced worker's shard was split, and it can be stopped
 const START_SECONDS = 60; // after the reader's start, in which workers may be starting too
 const RETRAINS = new Map([
   ["accepted", "New model went live"],
@@ -63,11 +64,17 @@ export function showStatus(status) {
       ...(erasure_overdue ? ["A forgotten user is held past erasure_period."] : []),
     ].map((problem) => `Worker ${id}: ${problem}`),
   );
-  const unready = workers.find((worker) => worker.status !== "ready");
-  if (unready) showState(hueOf(unready.status), format.label(unready.status), problems);
+  problems.unshift(...status.missing_shards.map(missingShard));
+  const unready = workers.find((worker) => !AT_EASE.includes(worker.status));
+  if (status.missing_shards.length) showState("bad", "Shard missing", problems);
+  else if (unready) showState(hueOf(unready.status), format.label(unready.status), problems);
   else if (problems.length) showState("warn", "Needs attention", problems);
   else showState("good", "Healthy", []);
 }
+
+const shardName = ({ shard, shards }) => `${shard} of ${shards}`;
+const missingShard = (missing) =>
+  `No worker publishes shard ${shardName(missing)}. Its users keep their last lists.`;
 
 const outsizeNote = ({ user, share }) =>
   html(
@@ -135,7 +142,8 @@ export function showState(hue, words, problems) {
     );
 }
 
-const hueOf = (status) => (status === "ready" ? "good" : TROUBLE.includes(status) ? "bad" : "warn");
+const hueOf = (status) =>
+  ({ ready: "good", replaced: "other" })[status] ?? (TROUBLE.includes(status) ? "bad" : "warn");
 
 /** Every worker learns every event, so their figures do not add up. Only the backlog does. */
 function showFigures(workers, refused = {}) {
@@ -160,11 +168,16 @@ function showFigures(workers, refused = {}) {
   ]);
   const totals = ["event", "user", "item"].map((noun) => format.counted(most(`${noun}s`), noun));
   update(byId("totals"), workers.length > 0 && totals.join(" · "));
-  if (workers.length) update(byId("workers"), table(COLUMNS, workers));
+  if (workers.length) update(byId("workers"), table(columnsFor(workers), workers));
 }
 
-const COLUMNS = {
+const columnsFor = (workers) => ({
   Worker: ({ id }) => id,
+  ...(workers.some(({ shards }) => shards > 1) && { Shard: shardName }),
+  ...COLUMNS,
+});
+
+const COLUMNS = {
   Status: ({ status }) => pill(hueOf(status), format.label(status)),
   "Up for": (worker) => format.span(Math.round(worker.wall_time - worker.started_at)),
   Partitions: ({ partitions }) => String(partitions.length),

@@ -1,8 +1,19 @@
 // Trending now, and the items similar to one.
 
 import * as api from "./api.js";
-import { deployment } from "./deployment.js";
-import { blank, byId, failed, fill, html, itemLink, strong, tagsOf, update } from "./dom.js";
+import { deployment, emptinessCheck } from "./deployment.js";
+import {
+  attributesOf,
+  blank,
+  byId,
+  failed,
+  fill,
+  html,
+  itemLink,
+  strong,
+  tagsOf,
+  update,
+} from "./dom.js";
 import * as format from "./format.js";
 import { place } from "./place.js";
 
@@ -14,6 +25,8 @@ const CAPTIONS = new Map([
   ["trending", "Trending items stand in, as nothing is known to go with "],
 ]);
 
+const isBelieved = emptinessCheck();
+
 let latest;
 let incomplete = false;
 
@@ -23,8 +36,9 @@ export const similarFailed = () => incomplete;
 export async function showTrending() {
   const panel = byId("trending");
   const answer = await api.attempt("trending", { k: LENGTH });
+  const believed = answer.published_at && isBelieved(answer.items.length);
+  if (!believed && panel.querySelector("li")) return;
   if (answer.items?.length) update(panel, ranked(answer.items, "trending", format.weight));
-  else if (panel.querySelector("li") && !(deployment.serving && answer.published_at)) return;
   else if (!answer.items) fill(panel, failed(answer));
   else
     update(
@@ -67,6 +81,7 @@ function similar(item, entry, { items, source }) {
   const about = [
     !entry.eligible && "It is hidden or expired, so no list holds it. ",
     tagsOf(entry),
+    attributesOf(entry),
   ];
   return [
     items.length ? caption : blank("Nothing is known to go with ", name, "."),

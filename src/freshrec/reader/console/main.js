@@ -1,18 +1,19 @@
 // Wires the forms and links to the panels, and keeps the live ones up to date.
 
 import * as api from "./api.js";
-import { deployment, noteStatus } from "./deployment.js";
-import { byId, fill, html, onSubmit } from "./dom.js";
+import { deployment, emptinessCheck, noteStatus } from "./deployment.js";
+import { byId, choose, fill, onSubmit } from "./dom.js";
+import { showExperiment, watchExperiments } from "./experiments.js";
 import * as format from "./format.js";
 import { showOutage, showState, showStatus } from "./health.js";
 import { showSimilar, showTrending, similarFailed } from "./items.js";
 import { askForKey, showKey, watchKey } from "./key.js";
-import { labelOf } from "./names.js";
 import { ItemPicker } from "./picker.js";
 import { go, place, subject } from "./place.js";
 import { ask } from "./question.js";
 import { watchRatings } from "./rating.js";
 import { showRefused, showRejections } from "./rejections.js";
+import { chosenSource, methodOptions, showMenus, showRules, watchTrials } from "./trial.js";
 import { showControls, showUser, userFailed } from "./user.js";
 import { showWeights } from "./weights.js";
 import { showWelcome } from "./welcome.js";
@@ -25,6 +26,7 @@ let connected = false;
 let opened = false; // the panels have been drawn with the key that is in use
 let drawnFor = ""; // the `deployment.serving` of the last time that they were
 
+const isBelieved = emptinessCheck();
 const picker = new ItemPicker(byId("item-id"), ({ item }) => findSimilar(item));
 
 async function look() {
@@ -55,36 +57,33 @@ async function look() {
 
 /** The server may have been upgraded, or given other keys, since it last answered. */
 async function connect() {
-  [deployment.schema] = await Promise.all([api.schemas(), showKey()]);
-  offerMethods(byId("method"), "recommendations");
-  offerMethods(byId("by"), "similar");
+  [deployment.schema] = await Promise.all([api.schemas(), showKey(), readShelves()]);
+  fill(byId("by"), methodOptions("similar", "More like this")).hidden = false;
   showMethods();
 }
 
-/** The default has an empty value, and so stays out of links. */
-function offerMethods(select, path) {
-  const { enum: names = [], default: usual } = deployment.schema(path, "method");
-  const option = (name) => html("option", { value: name, title: name }, labelOf(name));
-  const first = html(
-    "option",
-    { value: "" },
-    path === "similar" ? "More like this" : labelOf(usual),
-  );
-  fill(select, first, names.filter((name) => name !== usual).map(option)).hidden = !names.length;
+function showMethods() {
+  showMenus();
+  choose("by", place().by);
 }
 
-function showMethods() {
-  for (const name of ["method", "by"]) {
-    byId(name).value = place()[name] ?? "";
-    if (byId(name).selectedIndex < 0) byId(name).selectedIndex = 0;
-  }
+/** A shelf that only `shown` events name comes with those, and is absent from an emptied store. */
+async function readShelves() {
+  const { shelves } = await api.attempt("shelves");
+  if (shelves && isBelieved(shelves.length >= deployment.shelves.length))
+    deployment.shelves = shelves;
+}
+
+async function refreshExperiments() {
+  await readShelves();
+  await showExperiment();
 }
 
 /** Panels keep what they show through an outage, and are drawn again once workers serve. */
 function keepUp() {
   const { serving } = deployment;
   if (opened && (!serving || serving === drawnFor)) return;
-  if (opened) [showUser, showSimilar].forEach(refresh);
+  if (opened) [showUser, showSimilar, refreshExperiments].forEach(refresh);
   else showPlace();
   [showTrending, showRejections].forEach(refresh);
   [opened, drawnFor] = [true, serving];
@@ -95,7 +94,8 @@ const refresh = (show) => show({ refresh: true });
 async function showPlace() {
   byId("user-id").value = place().user;
   showMethods();
-  await Promise.all([showUser(), showItem()]);
+  showRules();
+  await Promise.all([showUser(), showItem(), showExperiment()]);
   if (subject()) reveal(subject());
 }
 
@@ -114,7 +114,8 @@ function reveal(id) {
 
 function lookUp(user) {
   byId("user-id").value = user;
-  go({ method: byId("method").value, user });
+  go({ ...chosenSource(), user });
+  showMenus();
   showUser();
 }
 
@@ -134,6 +135,8 @@ async function every(milliseconds, task) {
 }
 
 watchRatings();
+watchTrials(showUser);
+watchExperiments();
 watchKey(() => {
   opened = false;
   look();
@@ -155,7 +158,8 @@ document.addEventListener("click", (event) => {
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   if ("skip" in link.dataset) {
-    byId(link.dataset.skip).focus();
+    byId(link.dataset.skip).focus({ preventScroll: true });
+    reveal(link.dataset.skip);
   } else if ("item" in link.dataset) {
     findSimilar(link.dataset.item);
   } else {
@@ -170,6 +174,9 @@ every(LISTS_MS, () => {
     ? [userFailed() && showUser, similarFailed() && showSimilar]
     : [];
   return (
-    connected && Promise.all([showTrending, showRejections, ...retry].filter(Boolean).map(refresh))
+    connected &&
+    Promise.all(
+      [showTrending, showRejections, refreshExperiments, ...retry].filter(Boolean).map(refresh),
+    )
   );
 });

@@ -1,8 +1,9 @@
 // A user's list, with the reasons for each item.
 
-import { facts, html, itemLink, pill, svg, tagsOf } from "./dom.js";
+import { attributesOf, facts, html, itemLink, pill, svg, tagsOf } from "./dom.js";
 import * as format from "./format.js";
 import { labelOf } from "./names.js";
+import { isInRules } from "./trial.js";
 
 const THUMB =
   "M3 10h4v11H3zM7 10l4-8c2 0 3 1.5 3 3l-.7 4H19a2 2 0 0 1 2 2.400l-1.5 8a2 2 0 0 1-2 1.600H7";
@@ -12,7 +13,12 @@ const THUMB =
  * `before` holds the ids of the list before a rating, to mark what moved.
  */
 export function explainedList(user, entries, known, before) {
-  const items = entries.map((entry) => ({ signals: {}, because: [], ...entry }));
+  const items = entries.map((entry) => ({
+    title: known.get(entry.item)?.title,
+    signals: {},
+    because: [],
+    ...entry,
+  }));
   const names = [...new Set(items.flatMap(({ signals }) => Object.keys(signals)))];
   names.sort((a, b) => (b === "trending") - (a === "trending") || a.localeCompare(b));
   const reach = (sign) =>
@@ -36,7 +42,12 @@ export function explainedList(user, entries, known, before) {
         html("div", { class: "verdicts" }, verdicts),
         itemLink(entry),
         before && movement(earlier, rank),
-        tagsOf(known.get(entry.item)),
+        html(
+          "div",
+          {},
+          tagsOf(known.get(entry.item)),
+          attributesOf(known.get(entry.item), isInRules),
+        ),
         because(entry, known),
         scoreBySignal(entry, names, axis),
       ),
@@ -45,7 +56,8 @@ export function explainedList(user, entries, known, before) {
   const legend = names.map((name) => html("li", { class: "dot", "data-hue": name }, labelOf(name)));
   return [
     html("ul", { class: "legend" }, legend),
-    axis.below > 0 && html("p", { class: "caption" }, "What is left of the line counts against."),
+    axis.below > 0 &&
+      html("p", { class: "caption" }, "Parts to the left of the line count against an item."),
     html("ol", { class: "rows explained" }, items.map(row)),
   ];
 }

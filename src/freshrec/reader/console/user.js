@@ -8,6 +8,7 @@ import { labelOf } from "./names.js";
 import { href, place } from "./place.js";
 import { withdrawQuestion } from "./question.js";
 import { explainedList } from "./reasons.js";
+import { listRequest } from "./trial.js";
 
 const HISTORY_ROWS = 10;
 const NEIGHBOURS = 8;
@@ -34,28 +35,30 @@ export const userFailed = () => shown.failed === true;
  * With `after`, the position of an event, what that changed is marked.
  */
 export async function showUser({ refresh = false, after } = {}) {
-  const { user, method = deployment.schema("recommendations", "method").default } = place();
+  const [{ user }, request] = [place(), listRequest()];
+  const url = api.urlOf(...request);
   const asked = (latest = Symbol());
   showControls();
-  const [list, held, neighbours, known] = user ? await fetchAll(user, method, after) : [];
+  const [list, held, neighbours, known] = user ? await fetchAll(user, request, after) : [];
   if (asked !== latest) return null;
-  const same = user === shown.user && method === shown.method;
+  const same = url === shown.url;
   const outage = [list, held, neighbours].some((each) => each?.outage);
   if (same && refresh && outage) {
     shown.failed = true;
     return null;
   }
   const before = same && after ? shown.list : null;
-  const historyRows = same ? byId("history").querySelectorAll("li").length : 0;
+  const historyRows = user === shown.user ? byId("history").querySelectorAll("li").length : 0;
   shown = {
     user,
-    method,
+    url,
     list: (list?.items ?? []).map(({ item }) => item),
     failed: outage || !deployment.serving,
     denied: held?.denied,
     mayRate: deployment.status.accepts_events && !held?.denied,
   };
   if (user) {
+    fill(byId("request"), `GET /${url}`);
     fill(byId("list"), list.items ? listOf(list, known, before) : failed(list));
     fill(byId("neighbours"), neighbours.items ? chips(neighbours.items) : failed(neighbours));
     held.history?.sort((a, b) => b.ts - a.ts); // the API's order is that of first events
@@ -100,10 +103,10 @@ function rateHint(acting, wanted) {
 }
 
 /** Three answers, or in the place of each its `Failure`, and the catalogue of the list's items. */
-async function fetchAll(user, method, after) {
+async function fetchAll(user, [listPath, rules], after) {
   const ask = (path, query) => api.attempt(path, { user, after, ...query });
   const answers = await Promise.all([
-    ask("recommendations", { method, explain: true }),
+    api.attempt(listPath, [...rules, ["explain", true], ["after", after]]),
     ask("export"),
     ask("similar-users", { k: NEIGHBOURS }),
   ]);
@@ -113,17 +116,40 @@ async function fetchAll(user, method, after) {
 
 const nothing = (words) => blank(deployment.serving ? words : "Waiting for a worker.");
 
-function listOf({ items, source }, known, before) {
-  if (!items.length) return nothing("This method has no item for this user.");
-  const fallback = [
-    `${labelOf(shown.method)} has nothing to go on for `,
-    strong(shown.user),
-    ` yet, so this list is ${labelOf(source)}.`,
-  ];
+function listOf(answer, known, before) {
+  const { items, source } = answer;
+  const { shelf, filter, more } = place();
+  const origin = shelf ? shelfNote(answer) : items.length > 0 && fallbackNote(source);
+  const empty = () =>
+    source === "external"
+      ? blank("This variant has no items: your app shows its own list.")
+      : nothing(
+          shelf || filter || more
+            ? "No item is left for this user under these rules."
+            : "This method has no item for this user.",
+        );
   return [
-    source !== shown.method && html("p", { class: "caption" }, fallback),
-    explainedList(shown.user, items, known, before),
+    origin && html("p", { class: "caption" }, origin),
+    items.length ? explainedList(shown.user, items, known, before) : empty(),
   ];
+}
+
+function shelfNote({ variant }) {
+  const whose = place().variant
+    ? ["A preview of variant ", strong(variant), ". "]
+    : [strong(shown.user), " is in variant ", strong(variant), ". "];
+  return [variant && whose, "Looking here does not count as shown."];
+}
+
+function fallbackNote(source) {
+  const { method = deployment.schema("recommendations", "method").default } = place();
+  return (
+    source !== method && [
+      `${labelOf(method)} has nothing to go on for `,
+      strong(shown.user),
+      ` yet, so this list is ${labelOf(source)}.`,
+    ]
+  );
 }
 
 function chips(entries) {
