@@ -14,13 +14,12 @@ import numpy as np
 
 from freshrec import arguments, snapshot
 from freshrec.arguments import id_column, number_column, one_id, several
+from freshrec.arrays import Rows
 from freshrec.batch import files
 from freshrec.batch.formats import Chunk
 from freshrec.batch.formats import Columns as FileColumns
 from freshrec.engine.engine import Engine
 from freshrec.engine.query.api import Queries
-from freshrec.engine.ratings import online
-from freshrec.engine.state import history_reader
 from freshrec.events import fields
 from freshrec.events.batch import Batch, Rejected
 from freshrec.events.columns import Columns, text_ids
@@ -176,12 +175,13 @@ class Recommender:
     def _lists(self, users: Sequence[Id | None], query: Query) -> list[Listed]:
         k, method, wall_time = query.k, query.method, self._clock()
         with self._lock:
-            rows = list(map(self._row, users))
+            rows = self._rows(users)
             if method not in BLENDS or query != Query(k, method):
                 return [_listed(self._answer(user, query, wall_time)) for user in users]
-            listed = self._queries.plain_lists(np.array(rows, np.int32), k, wall_time, method)
-            if -1 in rows and len(self._queries.trials().newcomers):  # shared out by id
-                for index in np.flatnonzero(np.less(rows, 0)).tolist():
+            listed = self._queries.plain_lists(rows, k, wall_time, method)
+            strangers = np.flatnonzero(rows < 0).tolist()
+            if strangers and len(self._queries.trials().newcomers):  # shared out by id
+                for index in strangers:
                     listed[index] = _listed(self._answer(users[index], query, wall_time))
             return listed
 
@@ -254,7 +254,7 @@ class Recommender:
     def user_count(self) -> int:
         """Merged ids count once."""
         with self._lock:
-            return sum(map(self._engine.learned.shard.owns, filter(None, self._engine.users.ids)))
+            return self._engine.own_users()
 
     def write_lists(
         self,
@@ -334,16 +334,15 @@ class Recommender:
         """The rating that the user would give now. An unknown user or item counts as average."""
         item_id = one_id(item, "item")
         with self._lock:
-            engine = self._engine
-            row = engine.catalogue.rows.get(item_id, -1)
-            return online.predict(engine.learned.model.factors, self._row(user), row, engine.now)
+            row = self._engine.catalogue.rows.get(item_id, -1)
+            return self._queries.predict(self._row(user), row)
 
     def export(self, user: Id) -> list[dict[str, Any]]:
         """The user's items, newest first, each with its `ts` and its `rating` or `weight`."""
         with self._lock:
             if (row := self._row(user)) < 0:
                 return []
-            past = history_reader.of_user(self._engine.learned.model.history, row)
+            past = self._queries.pasts(np.array([row], np.int32))[0]
             ids = self._engine.catalogue.ids
             values = map(float, past["value"].astype(str))  # 4.1, not float32's 4.0999999
             return [
@@ -394,9 +393,12 @@ class Recommender:
         return self._queries.answer(row, query, wall_time)
 
     def _row(self, user: Id | None) -> int:
-        if user is None:
-            return -1
-        return self._engine.users.rows.get(user if type(user) is str else one_id(user, "user"), -1)
+        return int(self._rows([user]).item())
+
+    def _rows(self, users: Sequence[Id | None]) -> Rows:
+        """-1 for one who is not known, or None."""
+        texts = (u if type(u) is str else "" if u is None else one_id(u, "user") for u in users)
+        return self._engine.users.rows_of(list(texts))
 
 
 def at_event_time(engine: Engine) -> Recommender:

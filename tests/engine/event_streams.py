@@ -6,7 +6,6 @@ import numpy as np
 
 from freshrec.engine.engine import Engine
 from freshrec.engine.query.api import Queries
-from freshrec.engine.state import history_reader
 from freshrec.events.decoder import Decoder
 from freshrec.ranking.query import Query
 from freshrec.settings.model import ModelSettings
@@ -102,7 +101,7 @@ def restored(engine, **settings):
 
 
 def answer(engine, user=None, k=10, method="blend", **query):
-    row = engine.users.rows.get(user, -1)
+    row = engine.users.rows.get(user or "", -1)
     return Queries(engine.learned).answer(row, Query(k, method, **query), engine.now)
 
 
@@ -117,5 +116,5 @@ def values(engine, user):
     """The user's items with the rating or weight of each."""
     if user not in engine.users.rows:
         return {}
-    past = history_reader.of_user(engine.learned.model.history, engine.users.rows[user])
+    past = Queries(engine.learned).pasts(engine.users.rows_of([user]))[0]
     return {engine.catalogue.ids[item]: value for _, item, value, *_ in past.tolist()}

@@ -41,7 +41,7 @@ def predictions(engine, users, items):
 def test_rejected_messages_are_counted_by_reason_and_the_rest_is_learned():
     engine = trained([event("u", "a", rating="inf"), [], event("u", "b"), {}, {"user": "v"}])
     assert engine.rejections == {"bad_rating": 1, "not_an_object": 1, "missing_field": 2}
-    assert (engine.users.ids, engine.catalogue.ids, engine.counts["events"]) == (["u"], ["b"], 1)
+    assert (engine.users.ids[:], engine.catalogue.ids, engine.counts["events"]) == (["u"], ["b"], 1)
 
 
 def test_one_wild_rating_barely_moves_other_predictions():

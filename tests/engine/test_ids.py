@@ -8,7 +8,7 @@ import pytest
 
 from freshrec.engine.query import pairs_json
 from freshrec.engine.signals import pair_table
-from freshrec.engine.state.id_index import IdIndex
+from freshrec.engine.state.id_table import IdTable
 from tests.engine.event_streams import event, feed, op, trained
 
 LETTERS = 'ab,"\\\n ]é日😀\x01\x7f'
@@ -21,37 +21,21 @@ def some_ids(rng, count, letters=LETTERS):
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_the_index_gives_what_a_dict_gives(seed):
-    rng, index, known, rows_given = random.Random(seed), IdIndex(), {}, iter(range(10**6))
-    pool = some_ids(rng, 2000)
-
-    def row_of(name):
-        return known[name] if name in known else known.setdefault(name, next(rows_given))
-
-    for _ in range(40):
-        ids = rng.choices(pool, k=rng.choice([1, 47, 48, 700])) + ["a\0a"] * (rng.random() < 0.1)
-        skipped = np.array([rng.random() < 0.1 for _ in ids])
-        taken = [name for name, skip in zip(ids, skipped, strict=True) if not skip]
-        expected_order = list(dict.fromkeys([*known, *taken]))
-        assert all(name in known for name in np.array(ids, object)[~index.lacks(ids)])
-        rows = index.rows(ids, skipped, row_of)
-        assert list(known) == expected_order
-        assert rows[~skipped].tolist() == [known[name] for name in taken]
-        assert (rows[skipped] == -1).all()
-        index.drop(gone := rng.sample(pool, 30))
-        for name in gone:
-            known.pop(name, None)
-
-
-def test_an_interrupt_leaves_no_id_without_its_row():
-    index, ids, none = IdIndex(), list(map(str, range(100))), np.zeros(100, np.bool_)
-
-    def interrupted(name):
-        raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        index.rows(ids, none, interrupted)
-    assert index.rows(ids, none, int).tolist() == list(range(100))
+def test_the_table_gives_what_a_dict_gives(seed):
+    rng, table, known = random.Random(seed), IdTable(), {}
+    pool = some_ids(rng, 2000, LETTERS + "\0" * (seed % 2))
+    for _ in range(60):
+        ids = rng.choices(pool, k=rng.choice([0, 1, 47, 700]))
+        assert table.find([*ids, ""]).tolist() == [known.get(name, -1) for name in [*ids, ""]]
+        for name, row in zip(ids, table.add(ids).tolist(), strict=True):
+            assert known.setdefault(name, row) == row
+        table.drop([known.pop(name) for name in rng.sample(list(known), len(known) // 3)])
+        assert {name: row for row, name in enumerate(table) if name} == known
+        assert table.id_count == len(known)
+        table.recycle()
+        if rng.random() < 0.2:
+            table = IdTable({name: each.copy() for name, each in table.stored().items()})
+    assert len(table) < 1500  # of the many more that were added
 
 
 @pytest.mark.parametrize("user", ["secret", "a much longer secret"])
@@ -60,7 +44,7 @@ def test_a_forgotten_id_leaves_the_index_and_its_old_events_do_not_return_it(use
     engine = trained(events)
 
     def held():
-        return any(user[:6].encode() in array.tobytes() for array in engine.users.index._table)
+        return any(user[:6].encode() in array.tobytes() for array in engine.users.ids._table)
 
     assert held()
     feed(engine, op("forget", 1, user=user), *events)
@@ -107,5 +91,5 @@ def test_items_past_the_limit_are_rejected_and_the_stream_goes_on(monkeypatch, s
     engine = trained()
     for start in range(0, len(messages), step):
         feed(engine, *messages[start : start + step])
-    assert (engine.catalogue.ids, engine.users.ids) == (["i0", "i1", "i2"], ["u0", "u1", "u2"])
+    assert (engine.catalogue.ids, engine.users.ids[:]) == (["i0", "i1", "i2"], ["u0", "u1", "u2"])
     assert (engine.counts["events"], engine.rejections) == (60, {"too_many_items": 42})

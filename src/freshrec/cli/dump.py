@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import orjson
 
+from freshrec.arrays import Floats
 from freshrec.cli.command import Command, CommandError
 from freshrec.cli.restore import WORKER_SETTINGS, sources_at
 from freshrec.cli.terminal import progress, say
@@ -104,7 +105,7 @@ class _Draft:
             self.entries += _write_lines(folder / _EVENTS, lines)
             self.merges += _write_lines(folder / _EVENTS, _merges(engine, source))
             part = state.shard.folder_name if self._several else ""
-            _write_vectors(folder / _VECTORS / part, engine, source)
+            _write_vectors(folder / _VECTORS / part, export.vectors(engine), source)
         self.flags = self._types.flags()
         self.notes.append(f"They are from {source.path}.")
         if state.last_arrival:
@@ -149,9 +150,11 @@ def _write_lines(path: Path, lines: Iterable[bytes]) -> int:
         return sum(bool(file.write(line + b"\n")) for line in lines)
 
 
-def _write_vectors(folder: Path, engine: "Engine", source: "Source") -> None:
+def _write_vectors(
+    folder: Path, vectors: dict[str, tuple[list[str], Floats]], source: "Source"
+) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, (ids, matrix) in engine.vectors().items():
+    for name, (ids, matrix) in vectors.items():
         if name.startswith("user_") and not all(own := list(map(source.gives, ids))):
             ids, matrix = list(compress(ids, own)), matrix[own]
         np.save(folder / f"{name}.npy", matrix)

@@ -1,9 +1,10 @@
 """From a run of interactions with ids to events with rows, less those to pass over."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from freshrec.arrays import Flags
-from freshrec.engine import learn
+from freshrec.arrays import Flags, Rows
 from freshrec.engine.changes import Changes
 from freshrec.engine.learn import Events
 from freshrec.engine.model_state import State
@@ -25,8 +26,9 @@ def events_of(
         user_ids, item_ids = user_ids[run], item_ids[run]
     users, catalogue = state.users, state.catalogue
     void = np.zeros(len(user_ids), np.bool_)
+    user_rows, item_rows = users.rows_of(user_ids), state.item_ids.find(item_ids)
     if users.cutoffs:
-        doubtful = users.index.lacks(user_ids)
+        doubtful = user_rows < 0
         if users.returned:
             doubtful |= np.fromiter(map(users.returned.__contains__, user_ids), np.bool_)
         for index in np.flatnonzero(doubtful).tolist():
@@ -48,17 +50,16 @@ def events_of(
     if len(item_ids) > state.room_for_items:
         void |= _refuse_excess(state, item_ids, void | itemless)
     known_items = len(catalogue)
-    user_rows = users.index.rows(user_ids, void, users.row_for)
-    item_rows = state.item_index.rows(item_ids, void | itemless, catalogue.row_for)
+    _add_new(user_ids, user_rows, void, state.add_users)
+    _add_new(item_ids, item_rows, void | itemless, state.add_items)
     if len(catalogue) > known_items:
         changes.pages.update(range(known_items // PAGE_ITEMS, catalogue.pages))
-    state.make_room(stop - start)
+    state.make_room(stop - start, user_rows)
     showings = None
     if weightless or state.showings.active:
-        seeds, now = state.model.user_seeds[user_rows], float(state.model.clock[0]["now"])
-        showings = state.showings.run_of(batch, run, shown, user_rows, seeds, now)
+        seeds, now = state.model.slots.row_records["seed"][user_rows], state.model.clock[0]["now"]
+        showings = state.showings.run_of(batch, run, shown, user_rows, seeds, float(now))
     if shown:
-        learn.admit(state.model, int(user_rows.max()), -1)
         state.tallies["operations"] += len(shown)
         user_rows = np.where(itemless, np.int32(-1), user_rows)
     changes.touch(user_rows, item_rows)
@@ -70,6 +71,13 @@ def events_of(
     types, errors = np.require(batch.types[run], np.int32, ["C", "W"]), changes.errors[run]
     columns = user_rows, item_rows, ratings, weights, times, types, errors
     return Events(*columns, state.stays, False), showings
+
+
+def _add_new(ids: list[str], rows: Rows, void: Flags, add: Callable[[list[str]], Rows]) -> None:
+    """Write the rows of new ids, and -1 where `void`."""
+    if len(new := np.flatnonzero((rows < 0) & ~void)):
+        rows[new] = add(list(map(ids.__getitem__, new.tolist())))
+    rows[void] = -1
 
 
 def _refuse_excess(state: State, item_ids: list[str], void: Flags) -> Flags:

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from freshrec.arrays import Doubles, Floats, Hashes, Longs, Rows
-from freshrec.engine import admission, item_updates, learn, operations
+from freshrec.arrays import Doubles, Hashes, Longs, Rows
+from freshrec.engine import admission, item_updates, learn, operations, tidying
 from freshrec.engine.blend import weights
 from freshrec.engine.changes import Changes
 from freshrec.engine.learn import Events
 from freshrec.engine.model_state import State
 from freshrec.engine.query.scoreboard import Judge, Scoreboard
 from freshrec.engine.showings.state import Run
-from freshrec.engine.state import activity
+from freshrec.engine.state import activity, slots
 from freshrec.engine.storage import stored
 from freshrec.engine.storage.relearn import Progress
 from freshrec.engine.storage.stored import DamagedStateError
@@ -88,15 +88,21 @@ class Engine:
 
     def outsize_users(self) -> list[tuple[str, float]]:
         """The ids that sent far more of the recent events than others, with their shares."""
-        shares = activity.outsize(self.learned.model.activity)
-        return [(self.users.ids[row], share) for row, share in shares if self.users.ids[row]]
+        model = self.learned.model
+        shares = activity.outsize(model.activity)
+        rows = ((model.slots.user_rows[user] - 1, share) for user, share in shares)
+        return [(self.users.ids[row], share) for row, share in rows if row >= 0]
 
     def history_lengths(self, rows: Rows) -> Rows:
-        return np.asarray(self.learned.model.history.user_heads["length"][rows])
+        model, users = self.learned.model, self.learned.slots_of(rows)
+        lengths: Rows = model.history.user_heads["length"][users.clip(0)] * (users >= 0)
+        if (is_idle := users < -1).any():
+            lengths[is_idle] = slots.idle_places(model.slots, rows[is_idle])[1]
+        return lengths
 
     def last_times(self, rows: Rows) -> Doubles:
-        """The time of each user's newest event."""
-        return np.asarray(self.learned.model.recent_items.user_last[rows])
+        """The time of each user's newest event, in whole seconds, or 0."""
+        return slots.times(self.learned.model.slots.row_records["last"][rows])
 
     def item_last_times(self, rows: Rows) -> Doubles:
         """About the same for items, and 0 for one without events."""
@@ -104,7 +110,14 @@ class Engine:
 
     def user_hashes(self, rows: Rows) -> Hashes:
         """The XXH3 of each user's id, and 0 for a row that was given up."""
-        return self.learned.model.user_seeds[rows]
+        return self.learned.model.slots.row_records["seed"][rows]
+
+    def own_users(self) -> int:
+        """How many users of this shard it has. That takes a few nanoseconds for each row."""
+        if self.learned.shard.count == 1:
+            return self.users.ids.id_count
+        seeds = self.learned.model.slots.row_records["seed"][: len(self.users)]
+        return int(np.count_nonzero(self.learned.shard.owns_hashes(seeds) & (seeds != 0)))
 
     def label_experiments(self, labels: Mapping[str, str]) -> None:
         """By shelf, the experiment of the `shown` events that name none."""
@@ -113,18 +126,6 @@ class Engine:
     def experiment_counts(self) -> list[Count]:
         self.learned.showings.set_shard(self.learned.shard)
         return self.learned.showings.experiments.counts()
-
-    def vectors(self) -> dict[str, tuple[list[str], Floats]]:
-        """By name, some ids and a matrix with a row for each."""
-        factors, rank, items = self.learned.model.factors, self.settings.rank, self.catalogue.ids
-        taste = self.learned.model.signals.taste.factors
-        users = {user_id: row for row, user_id in enumerate(self.users.ids) if user_id}
-        return {
-            "user_factors": (list(users), factors.user_factors[list(users.values()), :rank]),
-            "item_factors": (items, factors.item_factors[: len(items), :rank]),
-            "user_taste": (list(users), taste.user_vectors[list(users.values())]),
-            "item_taste": (items, taste.item_vectors[: len(items)]),
-        }
 
     def learn(self, batch: Batch, judge_every: int = 0) -> Changes:
         """Apply a batch. About one liked event in `judge_every` goes on the scoreboard first."""
@@ -148,8 +149,9 @@ class Engine:
         start = 0
         between = [each for each in batch.ops.items() if type(each[1]) is not Shown]
         for end, op in (*between, (len(batch), None)):
-            for first in range(start, end, _RUN_EVENTS):
-                last = min(first + _RUN_EVENTS, end)
+            while (first := start) < end:
+                times = batch.times[first : min(first + _RUN_EVENTS, end)]
+                last = start = first + tidying.run_length(self.learned, times)
                 events, run = admission.events_of(self.learned, batch, first, last, changes)
                 places, watcher = stops(events, first)
                 done = 0
@@ -158,6 +160,7 @@ class Engine:
                     watcher(place)
                     done = place
                 self._learn(events, run, done, last - first, changes)
+                tidying.run_if_due(self.learned, changes)
             if op is None:
                 break
             if batch.keys[end] and self.learned.event_ids.claim(batch.keys[end : end + 1])[0]:
@@ -166,6 +169,7 @@ class Engine:
                 self._operate(
                     op, batch.users[end], batch.items[end], float(batch.times[end]), changes
                 )
+                tidying.run_if_due(self.learned, changes)
             start = end + 1
         return changes
 
@@ -173,8 +177,19 @@ class Engine:
         self, events: Events, run: Run | None, start: int, stop: int, changes: Changes
     ) -> None:
         self.learned.learn(events, start, stop)
-        for _ in range(self.learned.showings.learn(run, start, stop, changes) if run else 0):
+        if run is None:
+            return
+        for _ in range(self.learned.showings.learn(run, start, stop, changes)):
             self.learned.reject("too_many_experiments")
+        shown = start + np.flatnonzero(run.steps.users[start:stop] != events.users[start:stop])
+        slots.note_times(self.learned.model.slots, run.steps.users[shown], events.times[shown])
+
+    def tidy(self) -> Changes:
+        """Expire and compact now. Learning does so by itself, from time to time."""
+        changes = Changes(np.empty(0))
+        self.abandon_retrain()
+        tidying.run(self.learned, changes)
+        return changes
 
     def _judged(
         self, batch: Batch, events: Events, start: int, every: int
@@ -191,10 +206,12 @@ class Engine:
         if not every:
             return (), judge
         model = self.learned.model
-        bits = model.user_seeds[events.users] ^ events.times.view(np.uint64)
+        seeds = self.user_hashes(events.users)
+        bits = seeds ^ events.times.view(np.uint64)
         bits ^= model.item_flags.item_records["seed"][events.items] >> np.uint64(1)
         draws = bits * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-        return np.flatnonzero(draws * np.uint64(every) < 2**32).tolist(), judge
+        sampled = (draws * np.uint64(every) < 2**32) & self.learned.shard.owns_hashes(seeds)
+        return np.flatnonzero(sampled).tolist(), judge
 
     def _operate(self, op: Op, user_id: str, item_id: str, time: float, changes: Changes) -> None:
         state = self.learned
@@ -239,7 +256,7 @@ class Engine:
         return time <= self.users.cutoff(user_id)
 
     def erasures(self) -> tuple[bytes, dict[int, float]]:
-        return self.users.erasure_key, dict(self.users.cutoffs)
+        return self.users.erasure_key, dict(self.users.cutoffs.items())
 
     def adopt_erasures(self, key: bytes, cutoffs: Mapping[int, float]) -> Changes:
         """Apply the `erasures` of a later state to this one."""
@@ -251,8 +268,8 @@ class Engine:
             cutoff = cutoffs.get(users.erasure_hash(user_id))
             if cutoff is not None and user_id in users.rows and cutoff > users.cutoff(user_id):
                 operations.forget(self.learned, user_id, cutoff, changes)
-        for erasure_hash, cutoff in cutoffs.items():
-            users.bar(erasure_hash, cutoff)
+        for erasure_hash, cutoff in sorted(cutoffs.items()):
+            users.cutoffs.raise_to(erasure_hash, cutoff)
         self.learned.version += 1
         return changes
 

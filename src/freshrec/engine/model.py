@@ -10,7 +10,7 @@ from freshrec.engine.blend.scratch import Scratch
 from freshrec.engine.jit.reference import by_reference
 from freshrec.engine.ratings import online
 from freshrec.engine.signals import pair_table, registry
-from freshrec.engine.state import activity, arrays, history, item_flags, recent_items
+from freshrec.engine.state import activity, arrays, history, item_flags, recent_items, slots
 from freshrec.settings.model import ModelSettings
 
 CLOCK = np.dtype(
@@ -21,6 +21,13 @@ CLOCK = np.dtype(
         ("squared_error", "f8"),
         ("first_file_time", "f8"),  # of the first catalogue file
         *((name, "i8") for name in ("users", "items", "events", "ratings", "reviewed")),
+        ("idle_places", "i8"),
+        ("absent_pairs", "i8"),  # entries that have left the history, or are idle
+        ("slot_gaps", "i8"),  # slots that were given up
+        ("idle_gaps", "i8"),
+        # For `tidying`: counts of events and operations, and event times
+        *((name, "i8") for name in ("next_tidy", "earliest_tidy", "crowded")),
+        *((name, "f8") for name in ("tidied_at", "items_expired_at")),
     ]
 )
 
@@ -42,7 +49,10 @@ class Model(NamedTuple):
     rules: Rules
 
     # Facts
-    clock: Records  # one CLOCK; `users` and `items` count the rows that events have reached
+    clock: (
+        Records  # one CLOCK; `users` and `items` count the slots and rows that events have reached
+    )
+    slots: slots.Slots
     user_seeds: Hashes  # a hash of the id
     history: history.History
     item_flags: item_flags.ItemFlags
@@ -59,6 +69,7 @@ def create(settings: ModelSettings) -> Model:
     return Model(
         Rules(*(getattr(settings, name) for name in Rules._fields)),
         np.zeros(1, CLOCK),
+        slots.create(),
         arrays.zeros(0, np.uint64),
         history.create(settings.exclude_seen is not None),
         item_flags.create(settings.max_item_age),

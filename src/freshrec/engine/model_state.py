@@ -1,22 +1,27 @@
 """The model together with the ids of its rows, and how it grows."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from freshrec.arrays import Hashes, Records
-from freshrec.engine import learn, model
+from freshrec.arrays import Hashes, Records, Rows
+from freshrec.engine import idle, learn, model
 from freshrec.engine.blend import leaders
+from freshrec.engine.changes import Changes
 from freshrec.engine.ratings import online
 from freshrec.engine.showings.state import Showings
-from freshrec.engine.signals import pair_table, taste
+from freshrec.engine.signals import content, pair_table, taste
 from freshrec.engine.signals.tokens import Vocabulary
-from freshrec.engine.state import arrays, history
+from freshrec.engine.state import arrays, history, slots
 from freshrec.engine.state.dedup import EventIds
-from freshrec.engine.state.id_index import IdIndex
+from freshrec.engine.state.id_table import IdTable
+from freshrec.engine.state.renumbering import Renumbering
 from freshrec.engine.state.users import Users
 from freshrec.engine.taste import refit
+from freshrec.ranking.attributes import with_room
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.settings.model import ModelSettings
 from freshrec.shard import WHOLE
@@ -34,7 +39,8 @@ class State:
         self.users = Users(erasure_key)
         self.catalogue = Catalogue()
         self.attribute_sources: dict[str, Records] = {}  # by name, an `item_flags.SOURCE` a row
-        self.item_index = IdIndex()
+        self.item_ids = IdTable()  # the catalogue's, for finding many at once
+        self.numbering = 0  # rises when item rows change; not stored
         self.vocabulary = Vocabulary(self.model.signals.content.token_keys)
         self.event_ids = EventIds(settings.id_horizon, settings.type_names)
         self.showings = Showings(settings)
@@ -45,7 +51,6 @@ class State:
         self.version = 0  # rises at every change; not stored
         self.stays = np.array(settings.types_that_stay)
         self._orders, self._orders_version = leaders.new_orders(), 0
-        self._seeded = (0, 0)
         self.model.clock["dislike_line"] = online.dislike_line(self.model.factors)
         self.use(self.model)
 
@@ -60,44 +65,146 @@ class State:
         return pair_table.MAX_ITEMS - len(self.catalogue)
 
     @property
-    def sizes(self) -> tuple[int, int, int, int]:
+    def sizes(self) -> tuple[int, ...]:
         """How many of each of `arrays.KINDS` are in use."""
-        places = history.CHUNK * int(self.model.history.totals[0])
-        return len(self.users), len(self.catalogue), places, len(self.vocabulary) + 1
+        clock, places = self.model.clock[0], history.CHUNK * int(self.model.history.totals[0])
+        held = int(clock["users"]), len(self.catalogue), places, len(self.vocabulary) + 1
+        return *held, len(self.users), int(clock["idle_places"])
 
     def reject(self, reason: str) -> None:
         self.rejections[reason] = self.rejections.get(reason, 0) + 1
 
-    def use(self, changed: model.Model) -> None:
+    def use(self, changed: model.Model, more_users: int = 0) -> None:
         """Go on with this model, which gets room for all that is in use."""
-        users, items, _, tokens = self.sizes
-        sizes = max(users, 1), max(items, 1), max(len(changed.history.entries), 1), tokens
+        self.model = changed
+        users, items, _, *others = self.sizes
+        sizes = [
+            max(size, 1)
+            for size in (users + more_users, items, len(changed.history.entries), *others)
+        ]
         self.model, self.scratch = arrays.grown(changed, *sizes), arrays.grown(self.scratch, *sizes)
         self._room = arrays.room(self.model, self.scratch)
         self._user_arrays = [
-            each for name, each in arrays.walk(self.model) if arrays.kind_of(name) == "user"
+            arrays.whole_rows(each)
+            for name, each in arrays.walk(self.model)
+            if arrays.kind_of(name) == "user" and each.size
         ]
+        self.twins = idle.twins(self.model)
         self.version += 1
 
-    def make_room(self, events: int) -> None:
-        """Fit the arrays to the ids given out so far, and to this many new history entries."""
-        users, items, room = len(self.users), len(self.catalogue), self._room
-        larger = history.with_room(self.model.history, events)
-        full = users > room[0] or items > room[1] or len(self.vocabulary) >= room[3]
-        if full or larger is not self.model.history:
-            self.use(self.model._replace(history=larger))
-        old_users, old_items = self._seeded
-        if users > old_users:
-            self.model.user_seeds[old_users:users] = _seeds(self.users.ids[old_users:])
-        if items > old_items:
-            seeds = self.model.item_flags.item_records["seed"]
-            seeds[old_items:items] = _seeds(self.catalogue.ids[old_items:])
-        self._seeded = users, items
+    def make_room(self, entries: int = 0, rows: Rows | None = None) -> None:
+        """Fit the arrays to the ids given out, to so many new entries, and to these users."""
+        users = 0
+        if rows is not None and len(self.users) > self._room[4]:
+            self.use(self.model)
+        if rows is not None:
+            places = self.model.slots.row_records["place"].take(rows)
+            if users := int(np.count_nonzero(places <= 0)):
+                entries += slots.MOST_IDLE_ENTRIES * int(np.count_nonzero(places < 0))
+        larger, room = history.with_room(self.model.history, entries), self._room
+        if (
+            larger is not self.model.history
+            or self.model.clock[0]["users"] + users > room[0]
+            or len(self.catalogue) > room[1]
+            or len(self.vocabulary) >= room[3]
+            or len(self.users) > room[4]
+        ):
+            self.use(self.model._replace(history=larger), users)
 
-    def admit_all(self) -> None:
-        """Start every row that has an id, as an operation needs before it touches one."""
-        self.make_room(1)
-        learn.admit(self.model, len(self.users) - 1, len(self.catalogue) - 1)
+    def add_users(self, user_ids: list[str]) -> Rows:
+        """Give rows to ids that have none. One may come several times."""
+        rows = self.users.add(user_ids)
+        self.make_room()
+        self.model.slots.row_records["seed"][rows] = _seeds(user_ids)
+        return rows
+
+    def add_items(self, item_ids: list[str]) -> Rows:
+        """The same for items."""
+        rows, known = self.item_ids.add(item_ids), len(self.catalogue)
+        # Copies, as the few ids that are kept would leave holes in every later batch's memory.
+        new_ids = self.item_ids[known:]
+        for item_id in new_ids:
+            self.catalogue.row_for(item_id)
+        self.make_room()
+        self.model.item_flags.item_records["seed"][known : len(self.catalogue)] = _seeds(new_ids)
+        return rows
+
+    def renumber_items(self, items: Renumbering) -> None:
+        """Do for the catalogue what `compaction` does for the model."""
+        catalogue, count = self.catalogue, len(items.numbers) - 1
+        order = np.arange(items.kept, dtype=np.int32)
+        order[items.targets] = items.sources
+        catalogue.keep(order)
+        self.item_ids = IdTable()
+        self.item_ids.add(catalogue.ids)
+        self.attribute_sources = {
+            name: with_room(sources, count, 0)[order]
+            for name, sources in self.attribute_sources.items()
+            if len(sources)
+        }
+        self.read_vocabulary(self.model)
+        self.numbering += 1
+
+    def read_vocabulary(self, source: model.Model) -> None:
+        held = source.signals.content
+        self.vocabulary = Vocabulary(held.token_keys[: held.totals[content.TOKENS] + 1])
+
+    def slots_of(self, rows: Rows) -> Rows:
+        """Negative for a user who has none, and for a row of -1."""
+        users: Rows = np.where(rows < 0, -1, self.model.slots.row_records["place"][rows] - 1)
+        return users
+
+    def wake(self, rows: Rows) -> Rows:
+        """The slots of these users, which they get for good."""
+        self.make_room(1, rows)
+        idle.wake_all(self.model, rows)
+        return self.slots_of(rows)
+
+    @contextmanager
+    def awake(self, rows: Rows) -> Iterator[Rows]:
+        """The slots of these users. Idle ones have theirs only within the block, to be read."""
+        users = self.slots_of(rows)
+        if users.min(initial=0) >= 0 or not (lacking := (users < 0) & (rows >= 0)).any():
+            yield users
+            return
+        wanted = np.unique(rows[lacking]).astype(np.int32)
+        self.make_room(0, wanted)
+        clock, totals = self.model.clock.copy(), self.model.history.totals.copy()
+        places, _ = slots.idle_places(self.model.slots, wanted)
+        idle.wake_all(self.model, wanted)
+        try:
+            yield self.slots_of(rows)
+        finally:
+            held, first = self.model, int(clock[0]["users"])
+            history.unindex_from(held.history, history.CHUNK * int(totals[0]))
+            lent = np.arange(first, first + len(wanted), dtype=np.int32)
+            idle.move_out(held, self.twins, lent, places)
+            self.blank_users(slice(first, first + len(wanted)))
+            held.history.links[totals[0] : held.history.totals[0]] = 0
+            held.history.totals[:], held.clock[:] = totals, clock
+
+    def release(self, rows: Rows) -> bool:
+        """Drop these users' histories, and leave the shared counts. True if any had a slot.
+
+        Then `compaction.close_slots` must follow.
+        """
+        held, users = self.model.slots, self.slots_of(rows)
+        places, _ = slots.idle_places(held, rows[users < -1])
+        for _, each in self.twins:
+            each[places] = np.zeros(1, each.dtype)
+        held.idle_rows[places] = held.user_rows[users[users >= 0]] = 0
+        held.row_records["place"][rows] = 0
+        self.model.clock["idle_gaps"] += len(places)
+        return bool((users >= 0).any())
+
+    def drop(self, rows: Rows, changes: Changes) -> None:
+        """Give up the rows of users who hold nothing more."""
+        self.users.drop(rows)
+        self.showings.set_shard(self.shard)
+        self.showings.expire(rows)
+        self.model.slots.row_records[rows] = 0
+        changes.freed += rows.tolist()
+        self.version += 1
 
     def learn(self, events: learn.Events, start: int, stop: int) -> None:
         done, model = start, self.model
@@ -108,20 +215,20 @@ class State:
         self.version += 1
         if self.retraining:
             rated = start + np.flatnonzero(~np.isnan(events.errors[start:stop]))
+            users = self.slots_of(events.users[rated])
             self.retraining.ratings.note(
-                events.users[rated], events.items[rated], events.ratings[rated], events.times[rated]
+                users, events.items[rated], events.ratings[rated], events.times[rated]
             )
 
-    def blank_user(self, row: int) -> None:
+    def blank_users(self, users: int | slice) -> None:
         for each in self._user_arrays:
-            each[row] = 0
+            each[users] = np.zeros((), each.dtype)
 
     def seeds(self) -> tuple[Hashes, Hashes]:
+        """By slot, and by item row."""
         items = self.model.item_flags.item_records["seed"][: len(self.catalogue)]
-        return self.model.user_seeds[: len(self.users)], np.ascontiguousarray(items)
+        return self.model.user_seeds[: self.sizes[0]], np.ascontiguousarray(items)
 
 
 def _seeds(ids: list[str]) -> Hashes:
-    """0 for a row that was given up."""
-    seeds = np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))
-    return np.where(seeds == xxh3_64_intdigest(b""), np.uint64(0), seeds)
+    return np.fromiter(map(xxh3_64_intdigest, map(str.encode, ids)), np.uint64, len(ids))

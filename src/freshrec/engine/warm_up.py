@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from freshrec.engine import compaction
 from freshrec.engine.query.documents import Publication
 from freshrec.events.decoder import Decoder
 from freshrec.settings.events import EventSettings
@@ -26,6 +27,11 @@ def exercise(engine: "Engine") -> None:
     ]
     events += events[:100]
     engine.learn(Decoder(EventSettings()).documents(events, [1.0] * len(events)), judge_every=1)
+    state = engine.learned
+    compaction.park(state, state.slots_of(np.zeros(1, np.int32)))
+    compaction.close_slots(state)
+    if engine.settings.item_ttl:
+        compaction.remove_items(state, np.arange(len(engine.catalogue)) > 0)
     publication, first = Publication(engine), np.zeros(1, np.int32)
     publication.users(first, 1.0)
     publication.items(first, 1.0)

@@ -121,7 +121,7 @@ class _Replay:
 
         stops = np.array(sorted(freeze_at.keys() | ask_at.keys()), np.int64)
         errors = engine.learn_watched(batch, stops, watch).errors
-        users = np.array([engine.users.rows.get(user, -1) for user in batch.users], np.int32)
+        users = engine.users.rows_of(batch.users)
         rated = ~np.isnan(errors)
         self._rated.append((positions[rated], batch.times[rated], users[rated], errors[rated]))
         lists = lists[scored]
@@ -178,7 +178,7 @@ class _Replay:
             events=engine.counts["events"],
             rejected=dict(engine.rejections),
             items=len(engine.catalogue),
-            users=sum(map(bool, engine.users.ids)),
+            users=engine.users.ids.id_count,
             rating_positions=rating_positions,
             rating_times=rating_times,
             rating_users=rating_users,

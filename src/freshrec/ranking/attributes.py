@@ -73,6 +73,14 @@ class Column:
             self._holders = None
         return code
 
+    def of_rows(self, rows: Rows) -> "Column":
+        """A column of these rows alone."""
+        last = int(rows.max(initial=0))
+        numbers = with_room(self.numbers, last, np.nan)[rows] if len(self.numbers) else None
+        used, codes = np.unique(np.append(self.codes_of(rows), 0), return_inverse=True)
+        values = [self.values[code] for code in used.tolist()]
+        return Column(numbers, codes[:-1].astype(np.int32) if len(used) > 1 else None, values)
+
     def codes_of(self, rows: Rows) -> Rows:
         """0 for a row without one, which -1 is too."""
         if not len(self.codes):

@@ -62,6 +62,14 @@ class Catalogue:
         if tags:
             self.tags[row] = tags
 
+    def keep(self, rows: Rows) -> None:
+        """Keep only the items of these rows, which get new rows in this order."""
+        ids, titles, tags, columns = self.ids, self.titles, self.tags, self.attributes
+        self.__init__()  # type: ignore[misc]
+        for row in rows.tolist():
+            self.describe(self.row_for(ids[row]), titles.get(row), tags.get(row))
+        self.attributes = {name: column.of_rows(rows) for name, column in columns.items()}
+
     @property
     def groups(self) -> Column | None:
         return self.attributes.get(GROUP)

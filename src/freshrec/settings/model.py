@@ -54,6 +54,12 @@ class ModelSettings(EventSettings, FactorSettings):
     max_item_age: Seconds | None = None
     """Leave out items older than this, counted from their creation or first event."""
 
+    user_ttl: Annotated[Seconds, Field(ge=60)] | None = None
+    """Delete users who have had no event for this long, by the time of events."""
+
+    item_ttl: Annotated[Seconds, Field(ge=60)] | None = None
+    """Delete items that have had no event and no `item` event for this long."""
+
     max_per_tag: int | None = Field(None, ge=1)
     """Prefer lists with at most this many items of any one tag."""
 

@@ -23,6 +23,7 @@ from freshrec.engine.state import activity, item_flags
 from freshrec.ranking.records import DISLIKED
 
 _SUITED_LEADERS = 8  # of LEADING: these go to the best leaders that some signal has proposed
+_agreed_time = inlined(activity.agreed_time)
 
 
 @inlined
@@ -54,7 +55,7 @@ def _describe_items(
 @inlined
 def describe_items(model: Model, scratch: Scratch, start: int, stop: int) -> None:
     """Write the inputs that do not depend on the user, for these rows."""
-    now = activity.agreed_time(model.activity)
+    now = _agreed_time(model.activity)
     _describe_items(model.signals.item_features, now, scratch, start, stop)
 
 

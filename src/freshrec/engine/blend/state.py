@@ -10,6 +10,7 @@ from freshrec.engine.blend.network import Network
 from freshrec.engine.blend.scratch import LEADERS
 from freshrec.engine.signals.contract import LATER, NEXT
 from freshrec.engine.state import arrays
+from freshrec.engine.state.renumbering import Past, Renumbering
 
 VERSION = f"2: {' '.join(column.signal for column in inputs.COLUMNS)}"
 
@@ -46,3 +47,10 @@ def create() -> Blend:
         np.zeros(1, np.int64),
         arrays.zeros(0, np.bool_),
     )
+
+
+def renumber_items(state: Blend, items: Renumbering, past: Past) -> None:
+    leaders = items(state.leaders[: state.leader_count[0]])
+    leaders = leaders[leaders >= 0]
+    state.leaders[:] = 0
+    state.leaders[: len(leaders)], state.leader_count[0] = leaders, len(leaders)

@@ -44,7 +44,8 @@ def most_own(model: Model) -> int:
 @inlined
 def most_own_later(model: Model) -> int:
     """Few, where the settings keep them out and users hardly ever take an item twice."""
-    repeats = model.clock[0]["events"] > 1.03 * model.history.totals[1]
+    clock = model.clock[0]
+    repeats = clock["events"] > 1.03 * (model.history.totals[1] + clock["absent_pairs"])
     return LATER_OWN if repeats or most_own(model) == MANY_OWN else FEW_OWN
 
 

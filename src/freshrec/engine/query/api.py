@@ -34,14 +34,15 @@ _LONG_WINDOWS = 4
 class Queries:
     """No question changes the engine. What all users share is kept until the engine changes.
 
-    It answers in the middle of a batch too, when ids have rows that no event has reached yet.
+    Users are named by their rows. It answers in the middle of a batch too, when ids have rows
+    that no event has reached yet.
     """
 
     def __init__(self, state: State) -> None:
         self._state = state
         self._kept: dict[str, tuple[int, Any]] = {}
         self._item_ids = np.empty(0, object)
-        self._named = 0
+        self._named = self._numbering = 0
 
     def _current(self, make: Callable[[], Result]) -> Result:
         version, result = self._kept.get(make.__name__, (-1, None))
@@ -144,8 +145,9 @@ class Queries:
     def item_ids(self, rows: Rows) -> list[Any]:
         """The ids of an array of rows, in lists of the same shape."""
         ids = self._state.catalogue.ids
-        if len(ids) > len(self._item_ids) or not len(self._item_ids):
+        if len(ids) >= len(self._item_ids) or self._numbering != self._state.numbering:
             self._item_ids, self._named = np.empty(2 * len(ids) + 1, object), 0
+            self._numbering = self._state.numbering
         self._item_ids[self._named : len(ids)] = ids[self._named :]
         self._named = len(ids)
         named: list[Any] = self._item_ids[rows].tolist()
@@ -168,9 +170,21 @@ class Queries:
         state, out = self._state, kernels.new_lists(len(users), count)
         if count and purpose != GIVEN and state.model.item_flags.newcomer_count[0]:
             parts.newcomers[:] = self.trials().for_stranger(Query())
-        request = users, BLENDS.index(method), purpose, parts, wall_time
-        kernels.user_lists(state.model, state.scratch, state.orders, *request, out)
+        with state.awake(users) as slots:
+            request = slots, BLENDS.index(method), purpose, parts, wall_time
+            kernels.user_lists(state.model, state.scratch, state.orders, *request, out)
         return out
+
+    def pasts(self, users: Rows) -> tuple[Records, Longs]:
+        """As `history_reader.of_users`."""
+        with self._state.awake(users) as slots:
+            return history_reader.of_users(self._state.model.history, slots)
+
+    def predict(self, user: int, item: int) -> float:
+        """The rating that the user would give now. Either row may be -1."""
+        with self._state.awake(np.array([user], np.int32)) as slots:
+            model = self._state.model
+            return online.predict(model.factors, int(slots[0]), item, float(model.clock[0]["now"]))
 
     def packed_profiles(self, users: Rows, parts: Personal) -> tuple[list[bytes], list[bytes]]:
         """Each user's profile, and the history before its `recent`.
@@ -178,15 +192,17 @@ class Queries:
         A long history runs on into `recent`, to a whole number of windows. New items then change
         it only once a window.
         """
-        model, window = self._state.model, self._state.settings.window
-        past, ends = history_reader.of_users(model.history, users)
-        steps = model.recent_items.user_steps[users, : recent_items.LENGTH].astype(np.int32) - 1
-        vectors = kernels.user_vectors(model, users)
+        with self._state.awake(users) as slots:
+            model, window = self._state.model, self._state.settings.window
+            past, ends = history_reader.of_users(model.history, slots)
+            steps = model.recent_items.user_steps[slots, : recent_items.LENGTH].astype(np.int32) - 1
+            vectors = kernels.user_vectors(model, slots)
+            last_times = model.recent_items.user_last[slots].tolist()
         lengths = np.diff(ends, prepend=0)
         older = np.maximum(lengths - window, 0)
         profiles = map(
             Profile.pack,
-            model.recent_items.user_last[users].tolist(),
+            last_times,
             parts.newcomers.tolist(),
             parts.has_past.tolist(),
             lengths.tolist(),
@@ -214,13 +230,26 @@ class Queries:
         return [ItemRecord.pack(size, *each) for each in zip(*fields, strict=True)], related.similar
 
     def user_neighbours(self, users: Rows) -> Table:
-        return kernels.user_neighbours(self._state.model, self._state.scratch, users)
+        """Only users with slots are anybody's neighbours."""
+        state = self._state
+        with state.awake(users) as slots:
+            near = kernels.user_neighbours(state.model, state.scratch, slots)
+        others, filled = near.records["row"], near.filled()
+        others[filled] = state.model.slots.user_rows[others[filled]] - 1
+        return near
+
+    def counted_items(self, users: Rows) -> Rows:
+        """N(u) of each user."""
+        with self._state.awake(users) as slots:
+            counts: Rows = self._state.model.signals.user_neighbours.user_items[slots]
+            return counts
 
     def profile(self, user: int) -> Profile | None:
         return self._profiles(np.array([user], np.int32))[0] if user >= 0 else None
 
     def _profiles(self, users: Rows, parts: Personal | None = None) -> list[Profile]:
-        packed, _ = self.packed_profiles(users, parts or self.personal(users))
+        with self._state.awake(users):
+            packed, _ = self.packed_profiles(users, parts or self.personal(users))
         return list(map(Profile.unpack, packed))
 
     def evidence(self, profile: Profile | None, item_rows: list[int]) -> Evidence:
@@ -243,8 +272,7 @@ class Queries:
             evidence = evidence._replace(trends=self.trends())
         if query.needs_taste and (profile or query.recent):
             users = np.array([user] * (user >= 0), np.int32)
-            past = history_reader.of_users(self._state.model.history, users)[0]
-            evidence = evidence._replace(taste=(self.item_taste(), past))
+            evidence = evidence._replace(taste=(self.item_taste(), self.pasts(users)[0]))
         return lists.recommend(view, query, evidence, wall_time)
 
     def plain_lists(
@@ -323,7 +351,7 @@ class Queries:
         out, seen = kernels.new_lists(len(users), count), [variety.NO_ROWS] * len(users)
         if catalogue.groups and not settings.allow_seen:
             known = np.flatnonzero(users >= 0)
-            pasts = history_reader.of_users(self._state.model.history, users[known])
+            pasts = self.pasts(users[known])
             for index, rows in zip(known.tolist(), _items_of(*pasts, SEEN), strict=True):
                 seen[index] = rows
         for index, (rows, scores, length) in enumerate(zip(*ranked, strict=True)):

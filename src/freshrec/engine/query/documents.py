@@ -71,12 +71,19 @@ class Publication:
 
     def public_ids(self, row: int) -> list[str]:
         """A user's id, which is empty for an erased row, and then its newest aliases."""
-        users = self.engine.users
-        return [users.ids[row], *users.aliases.get(row, ())[-PUBLIC_ALIASES:]]
+        return self._public_ids(row, self.engine.users.ids[row])
+
+    def _public_ids(self, row: int, user_id: str) -> list[str]:
+        return [user_id, *self.engine.users.aliases.get(row, ())[-PUBLIC_ALIASES:]]
 
     def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
         """One entry a row. The cost of a user is linear in the length of their history."""
-        engine, queries, rows = self.engine, self._queries, np.array(rows, np.int32)
+        rows = np.array(rows, np.int32)
+        with self.engine.learned.awake(rows):
+            return self._users(rows, wall_time)
+
+    def _users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
+        engine, queries = self.engine, self._queries
         parts, stamp = kernels.new_personal(len(rows)), round(wall_time, 3)
         size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
         items, scores, lengths = queries.plain_rows(
@@ -92,12 +99,12 @@ class Publication:
             near,
             near.filled(),
             np.where(short, min(math.ceil(engine.settings.user_neighbours * share), size), size),
-            lambda others: [ids[row] for row in others.tolist()],
-            engine.learned.model.signals.user_neighbours.user_items[rows],
+            ids.at,
+            queries.counted_items(rows),
             _USER_DIGITS,
             stamp,
         )
-        names = map(self.public_ids, rows.tolist())
+        names = map(self._public_ids, rows.tolist(), ids.at(rows))
         recs = [documents.recommendations(each, now, stamp) for each in lists]
         profiles, histories = queries.packed_profiles(rows, brief.without_candidates(parts, short))
         if len(places := np.flatnonzero(short)):

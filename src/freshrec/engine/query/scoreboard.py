@@ -26,7 +26,7 @@ class Judge:
 
     def user_row(self, user_id: str) -> int:
         row = self._state.users.rows.get(user_id, -1)
-        return row if row < self._state.model.clock[0]["users"] else -1
+        return row if row >= 0 and self._state.model.slots.row_records[row]["last"] else -1
 
     def item_row(self, item_id: str) -> int:
         row = self._state.catalogue.rows.get(item_id, -1)
@@ -48,7 +48,9 @@ class Judge:
         """(method, DEPTH): the items of each of JUDGED, and then -1."""
         state = self._state
         request = self._depth, self._now()
-        others = baselines.lists(state.model, state.scratch, self._mixture, user, *request)
+        with state.awake(np.array([user], np.int32)) as slots:
+            slot = int(slots[0])
+            others = baselines.lists(state.model, state.scratch, self._mixture, slot, *request)
         if cap := state.settings.max_per_tag:
             rankings = (rows[rows >= 0] for rows in others)
             varied = (rows[variety.places(state.catalogue, rows, cap, DEPTH)] for rows in rankings)

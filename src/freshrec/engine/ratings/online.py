@@ -15,6 +15,7 @@ from freshrec.engine.ratings.sgd import (
     newness,
     offset,
     step,
+    step_alone,
     step_factors,
     step_user,
 )
@@ -51,6 +52,7 @@ __all__ = [
     "predict",
     "prefetch_event",
     "prefetch_item",
+    "recall",
     "standardised",
     "start_item",
     "start_user",
@@ -159,6 +161,14 @@ def learn_again(factors: Factors, user: int, item: int, rating: float, time: flo
     """Learn one more of a user's many ratings of an item. Nothing that others share moves."""
     expected = estimate(factors, user, item, bin_row(factors, time), time)
     step_user(factors, user, item, bounded(scales.standard(factors.scale[0], rating) - expected))
+
+
+@inlined
+def recall(factors: Factors, user: int, item: int, rating: float, time: float) -> None:
+    """Learn a past rating of a user whose terms were dropped. All that others share has it."""
+    expected = estimate(factors, user, item, bin_row(factors, time), time)
+    error = bounded(scales.standard(factors.scale[0], rating) - expected)
+    step_alone(factors, user, item, time, error)
 
 
 @kernel

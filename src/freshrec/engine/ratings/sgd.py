@@ -152,15 +152,24 @@ def step(factors: Factors, user: int, item: int, row: int, time: float, error: A
     item_bias = items[item, BIAS]
     step_classic(factors, user, item, row, error)
     if factors.rules.adaptive:
-        _step_adaptive(factors, user, item, item_bias, time, error)
+        _step_adaptive(factors, user, item, item_bias, time, error, True)
     terms["count"] += ONE
     items[item, COUNT] += ONE
     items[item, FAME] = rough_log2(ONE + items[item, COUNT])
 
 
 @inlined
+def step_alone(factors: Factors, user: int, item: int, time: float, error: Any) -> None:
+    """The user's half of `step`."""
+    step_user(factors, user, item, error)
+    if factors.rules.adaptive:
+        _step_adaptive(factors, user, item, factors.item_terms[item, BIAS], time, error, False)
+    factors.user_terms[user]["count"] += ONE
+
+
+@inlined
 def _step_adaptive(
-    factors: Factors, user: int, item: int, item_bias: Any, time: float, error: Any
+    factors: Factors, user: int, item: int, item_bias: Any, time: float, error: Any, shares: bool
 ) -> None:
     """A diagonal Kalman filter: each term takes a share of the error as large as its doubt."""
     terms, items, shared = factors.user_terms[user], factors.item_terms, factors.shared[0]
@@ -184,11 +193,12 @@ def _step_adaptive(
     terms["visit"] += visit_doubt * trust * error
     terms["slope"] += slope_doubt * trust * error
     terms["fame"] += fame_doubt * trust * error
-    items[item, BIAS] += item_doubt * trust * error
     terms["bias_known"] += user_doubt * trust * user_doubt
     terms["visit_known"] += visit_doubt * trust * visit_doubt
     terms["slope_known"] += slope_doubt * trust * slope_doubt
     terms["fame_known"] += fame_doubt * trust * fame_doubt
-    items[item, BIAS_KNOWN] += item_doubt * trust * item_doubt
-    shared["newcomer"] += NEWCOMER_RATE * error * newness(terms)
-    shared["usual_fame"] += USUAL_FAME_RATE * item_fame
+    if shares:
+        items[item, BIAS] += item_doubt * trust * error
+        items[item, BIAS_KNOWN] += item_doubt * trust * item_doubt
+        shared["newcomer"] += NEWCOMER_RATE * error * newness(terms)
+        shared["usual_fame"] += USUAL_FAME_RATE * item_fame

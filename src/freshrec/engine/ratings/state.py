@@ -10,6 +10,7 @@ from freshrec.engine.jit.intrinsics import mix
 from freshrec.engine.jit.simd import padded
 from freshrec.engine.ratings import scale as scales
 from freshrec.engine.state import arrays
+from freshrec.engine.state.renumbering import Lookup, Past, Renumbering
 from freshrec.settings.factors import FactorSettings
 
 VERSION = 2
@@ -112,6 +113,22 @@ def create(settings: FactorSettings, rating_scale: tuple[float, float] | None) -
             float(high),
         ),
     )
+
+
+def renumber_users(state: Factors, users: Lookup, places: Lookup) -> None:
+    state.shared["upcoming"] = places(state.shared["upcoming"]).clip(0)
+    _renumber_errors(state, "user", users)
+
+
+def renumber_items(state: Factors, items: Renumbering, past: Past) -> None:
+    _renumber_errors(state, "item", items)
+
+
+def _renumber_errors(state: Factors, field: str, lookup: Lookup) -> None:
+    errors = state.errors[: state.scale[0]["seen"]]
+    known = errors["user"] >= 0
+    errors[field][known] = lookup(errors[field][known])
+    errors[errors[field] < 0] = (-1, 0, 0)
 
 
 @inlined

@@ -17,7 +17,8 @@ from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_type
 from freshrec.engine.jit.intrinsics import prefetch_row, rough_log2
 from freshrec.engine.jit.simd import WIDTH, load16, store, total
 from freshrec.engine.signals.contract import NEXT, Input
-from freshrec.engine.state import arrays, liking
+from freshrec.engine.state import arrays, liking, renumbering
+from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.events.fields import MAX_EMBEDDING_LENGTH
 from freshrec.settings.model import ModelSettings
 
@@ -83,6 +84,26 @@ def create(settings: ModelSettings) -> Content:
         arrays.zeros((1, MAX_EMBEDDING_LENGTH), np.float32),
         profile,
     )
+
+
+def renumber_items(state: Content, items: Renumbering, past: Past) -> None:
+    """Also free the tokens that no item has any more."""
+    lengths = np.linalg.norm(embeddings := past.embeddings[items.gone], axis=1, keepdims=True)
+    directions = embeddings / np.where(lengths, lengths, 1)
+    state.embedding_sum[0, : embeddings.shape[1]] -= directions.sum(axis=0)
+    state.totals[EMBEDDED] -= np.count_nonzero(lengths)
+    counts = state.token_counts[: state.totals[TOKENS] + 1]
+    counts[1:, 0] -= np.bincount(state.item_tokens[items.gone].ravel(), minlength=len(counts))[1:]
+    counts[:, 1] = np.log2(counts[:, 0].clip(1))
+    renumbering.from_one(state.token_members[: len(counts)], items)
+    tokens = renumbering.without_gaps(np.append(True, counts[1:, 0] > 0))
+    held = state.item_tokens[: len(items.numbers) - 1]
+    held[:] = tokens(held)
+    state.scratch.token_sums[: len(counts)] = 0  # of the last profile
+    for name, each in arrays.walk(state):
+        if arrays.kind_of(name) == "token":
+            each[: len(counts)] = tokens.moved(each)[: len(counts)]
+    state.totals[TOKENS] = tokens.kept - 1
 
 
 @inlined

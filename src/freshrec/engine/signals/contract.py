@@ -9,9 +9,12 @@
 | `take_back(model, user, place)` | Undoes all events of the pair at that place of the history. |
 | `EVIDENCE`, `gather(model, scratch, first, found)` | Proposes candidates; returns `found`. |
 | `INPUTS`, `describe(model, scratch, first, rows)` | Writes nonzero inputs; returns `rows`. |
-| `relocate(state, places)` | Renumbers the history places that its state holds. |
+| `wake(model, user, waking)` | Takes up one entry of a user who was idle. Shares nothing. |
+| `renumber_users(state, users, places)` | Mends the slots and history places that it holds. |
+| `renumber_items(state, items, past)` | Mends the item rows that it holds. |
 
 `first` is where the module's own evidence or inputs begin. `scratch.request` names the user.
+An `entry_` array needs an `idle_` array of the same name, from which `wake` moves its row back.
 """
 
 from typing import NamedTuple
@@ -33,6 +36,11 @@ class Event(NamedTuple):
     liking: float
     time: float
     is_first: bool  # of the pair
+
+
+class Waking(NamedTuple):
+    place: int  # of the entry in the history
+    source: int  # its idle place, which must be left blank
 
 
 class Input(NamedTuple):

@@ -54,5 +54,6 @@ def _of_lists(name: str, firsts: dict[str, int]) -> Callable[..., int]:
 
 
 prefetch, prepare, learn, take_back = map(_of_events, ("prefetch", "prepare", "learn", "take_back"))
+wake = _of_events("wake")
 gather = _of_lists("gather", inputs.FIRST_LANES)
 describe = _of_lists("describe", inputs.FIRST_COLUMNS)

@@ -13,15 +13,16 @@ from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.intrinsics import prefetch as prefetch_line
 from freshrec.engine.jit.intrinsics import rough_log2
 from freshrec.engine.jit.simd import WIDTH, Lanes, exp2, larger, load16, log2, store
-from freshrec.engine.signals.contract import Event
+from freshrec.engine.signals.contract import Event, Waking
 from freshrec.engine.state import arrays
 from freshrec.engine.state import history as histories
+from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.settings.model import ModelSettings
 
 if TYPE_CHECKING:
     from freshrec.engine.model import Model
 
-VERSION = 2
+VERSION = 3
 
 _HOUR, _DAY, _EVER = 3600, 86_400, np.inf
 # The half-lives of the lanes that count all users, and of those that count users who liked it.
@@ -62,7 +63,7 @@ _TIMES = np.dtype(
     [
         ("landmark", "f8"),
         ("waiting_time", "f8"),
-        ("waiting_user", "i8"),  # the latest user + 1, or 0
+        ("waiting_user", "i8"),  # the latest user's `_mark`, or 0
         ("waiting_liked", "i8"),
     ]
 )
@@ -72,6 +73,7 @@ class ItemFeatures(NamedTuple):
     item_values: Floats  # (item, WIDTH), as of the landmark
     item_times: Records
     entry_weights: Floats  # each pair's strongest weight, negated unless it counts as liked
+    idle_weights: Floats
     totals: Doubles  # of those weights, and of the pairs
 
 
@@ -80,8 +82,27 @@ def create(settings: ModelSettings) -> ItemFeatures:
         arrays.zeros((0, WIDTH), np.float32),
         arrays.zeros(0, _TIMES),
         arrays.zeros(0, np.float32),
+        arrays.zeros(0, np.float32),
         np.zeros(2),
     )
+
+
+def renumber_items(state: ItemFeatures, items: Renumbering, past: Past) -> None:
+    lost = state.item_values[items.gone][:, [_WEIGHTS, _USERS]].sum(axis=0, dtype=np.float64)
+    state.totals[:] = (state.totals - lost).clip(0) * (state.totals[1] > lost[1])
+
+
+@inlined
+def wake(model: "Model", user: int, waking: Waking) -> None:
+    state = model.signals.item_features
+    state.entry_weights[waking.place] = state.idle_weights[waking.source]
+    state.idle_weights[waking.source] = 0
+
+
+@inlined
+def _mark(model: "Model", user: int) -> int:
+    """Never 0, and the same whatever the user's slot."""
+    return int(np.int64(model.user_seeds[user])) | 1
 
 
 @inlined
@@ -108,6 +129,7 @@ def prefetch_item(state: ItemFeatures, item: int) -> None:
 @inlined
 def prefetch(model: "Model", user: int, item: int) -> None:
     prefetch_item(model.signals.item_features, item)
+    prefetch_line(model.user_seeds, user, 0)
 
 
 @inlined
@@ -126,11 +148,11 @@ def learn(model: "Model", user: int, event: Event) -> None:
     if event.is_first:
         state.totals[1] += 1
         state.item_values[event.item, _REGRETS] -= held == _REGRETTED
-        _add_user(state, event.item, user, liked, event.time)
+        _add_user(state, event.item, _mark(model, user), liked, event.time)
 
 
 @inlined
-def _add_user(state: ItemFeatures, item: int, user: int, liked: bool, time: float) -> None:
+def _add_user(state: ItemFeatures, item: int, mark: int, liked: bool, time: float) -> None:
     times = state.item_times[item]
     state.item_values[item, _USERS] += 1
     state.item_values[item, _LIKERS] += liked
@@ -139,7 +161,7 @@ def _add_user(state: ItemFeatures, item: int, user: int, liked: bool, time: floa
         return
     if times["waiting_user"]:
         _count(state, item, times["waiting_liked"] != 0, times["waiting_time"], 1)
-    times["waiting_time"], times["waiting_user"], times["waiting_liked"] = time, user + 1, liked
+    times["waiting_time"], times["waiting_user"], times["waiting_liked"] = time, mark, liked
 
 
 @inner
@@ -154,7 +176,7 @@ def take_back(model: "Model", user: int, place: int) -> None:
     values[item, _WEIGHTS] = max(values[item, _WEIGHTS] - weight, 0)
     values[item, _USERS] = max(values[item, _USERS] - 1, 0)
     values[item, _LIKERS] = min(max(values[item, _LIKERS] - liked, 0), values[item, _USERS])
-    if times["waiting_user"] == user + 1:
+    if times["waiting_user"] == _mark(model, user):
         times["waiting_time"] = times["waiting_user"] = times["waiting_liked"] = 0
     else:
         _count(state, item, liked, min(time, times["landmark"] + _LANDMARK_SECONDS), -1)

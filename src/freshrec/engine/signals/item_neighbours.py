@@ -19,6 +19,7 @@ from freshrec.engine.signals.pair_table import BUCKET, TOGETHER, WAYS
 from freshrec.engine.state import arrays, liking, recent_items, top_k
 from freshrec.engine.state import history as histories
 from freshrec.engine.state.history import COUNTED
+from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.ranking.records import VISIT_SECONDS
 from freshrec.settings.model import ModelSettings
 
@@ -52,6 +53,10 @@ def create(settings: ModelSettings) -> ItemNeighbours:
     most = settings.window + recent_items.LENGTH
     plan = _Plan(np.zeros(most, np.int32), np.zeros((most, 4), np.float32), np.zeros(1, np.int64))
     return ItemNeighbours(pair_table.create(settings.neighbours), arrays.zeros(0, np.int32), plan)
+
+
+def renumber_items(state: ItemNeighbours, items: Renumbering, past: Past) -> None:
+    pair_table.renumber(state.item_pairs, items.numbers, np.empty_like(state.item_pairs[0]))
 
 
 @inlined
@@ -141,7 +146,7 @@ def take_back(model: "Model", user: int, place: int) -> None:
     state, history = model.signals.item_neighbours, model.history
     item = histories.item_of(history.entries[place])
     time = histories.first_time(history.entries[place])
-    state.item_users[item] -= 1
+    state.item_users[item] = max(state.item_users[item] - 1, 0)
     for forwards in (False, True):
         near = place
         for distance in range(model.rules.window):

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from freshrec.arrays import Floats, Records
-from freshrec.engine.jit.decorators import inlined
+from freshrec.arrays import Floats, Records, Rows
+from freshrec.engine.jit.decorators import inlined, kernel
 from freshrec.engine.jit.intrinsics import prefetch
 from freshrec.engine.jit.simd import first_equal, least, load8, store
 from freshrec.engine.state import arrays
@@ -86,6 +86,24 @@ def subtract(table: Floats, item: int, other: int, together: Any, next_: Any, so
         ):
             rest = table[item, column] - amount
             table[item, column] = rest if rest > 1e-4 * table[item, column] else 0
+
+
+@kernel
+def renumber(table: Floats, numbers: Rows, spare: Floats) -> None:
+    """Give partners their new `numbers`, and with those their buckets. `spare` is as a row."""
+    for item in range(len(numbers) - 1):
+        moved = 0
+        for bucket in range(0, table.shape[1] if numbers[item] >= 0 else 0, BUCKET):
+            for place in range(bucket, bucket + WAYS):
+                other = int(table[item, place]) - 1
+                if other >= 0 and numbers[other] != other:
+                    for column in range(4):
+                        spare[moved + column] = table[item, place + column * WAYS]
+                        table[item, place + column * WAYS] = 0
+                    spare[moved] = numbers[other]
+                    moved += 4 * (numbers[other] >= 0)
+        for at in range(0, moved, 4):
+            add(table, item, int(spare[at]), spare[at + 1], spare[at + 2], spare[at + 3])
 
 
 @inlined

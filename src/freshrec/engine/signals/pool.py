@@ -18,6 +18,7 @@ from freshrec.engine.jit.simd import WIDTH, Lanes, larger, least, load16, log2, 
 from freshrec.engine.signals import content, popularity, taste
 from freshrec.engine.signals.contract import LATER, Event
 from freshrec.engine.state import arrays
+from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.engine.taste.solve import RANK, put, vector
 from freshrec.ranking.taste import HALF_LIFE
 from freshrec.settings.model import ModelSettings
@@ -62,6 +63,12 @@ def create(settings: ModelSettings) -> Pool:
         np.zeros(2, np.int64),
         _Work(arrays.zeros((1, SIZE), np.float32), arrays.zeros((1, content.FOLDED), np.float32)),
     )
+
+
+def renumber_items(state: Pool, items: Renumbering, past: Past) -> None:
+    """Empty the pool, for `refill`."""
+    state.item_slots[state.members[: state.counters[_COUNT]]] = 0
+    state.members[:] = state.counters[:] = 0
 
 
 @inlined

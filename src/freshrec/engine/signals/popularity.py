@@ -16,7 +16,7 @@ import numpy as np
 from freshrec.arrays import Bytes, Doubles, Floats, Records
 from freshrec.engine.jit.decorators import inlined, inner, kernel
 from freshrec.engine.jit.intrinsics import prefetch_row
-from freshrec.engine.signals.contract import Event
+from freshrec.engine.signals.contract import Event, Waking
 from freshrec.engine.state import arrays
 from freshrec.engine.state import history as histories
 from freshrec.settings.model import ModelSettings
@@ -45,12 +45,14 @@ _CREDIT = np.dtype(
 class Popularity(NamedTuple):
     item_sums: Doubles  # decayed sums, slowest first; the undecayed sum; the time they are at
     entry_credits: Records
+    idle_credits: Records
     type_numbers: Bytes  # by type code, from 1 in order of appearance; last, how many there are
 
 
 def create(settings: ModelSettings) -> Popularity:
     return Popularity(
         arrays.zeros((0, _TERMS + 2), np.float64),
+        arrays.zeros(0, _CREDIT),
         arrays.zeros(0, _CREDIT),
         np.zeros(_TYPE_CODES + 1, np.uint8),
     )
@@ -142,6 +144,13 @@ def take_back(model: "Model", user: int, place: int) -> None:
     for term in range(_TERMS + 1):
         sums[item, term] = 0 if spent else max(sums[item, term], 0)
     credit["time"] = credit["types"] = credit["latest"] = credit["earlier"] = 0
+
+
+@inlined
+def wake(model: "Model", user: int, waking: Waking) -> None:
+    given = model.signals.popularity.idle_credits[waking.source]
+    model.signals.popularity.entry_credits[waking.place] = given
+    given["time"] = given["types"] = given["latest"] = given["earlier"] = 0
 
 
 @inlined

@@ -20,6 +20,7 @@ from freshrec.engine.signals.pair_table import BUCKET, SOON, TOGETHER, WAYS
 from freshrec.engine.state import arrays, top_k
 from freshrec.engine.state import history as histories
 from freshrec.engine.state.history import CHUNK
+from freshrec.engine.state.renumbering import Lookup, from_one
 from freshrec.ranking.records import VISIT_SECONDS
 from freshrec.settings.model import ModelSettings
 
@@ -41,8 +42,8 @@ def create(settings: ModelSettings) -> Takers:
     return Takers(arrays.zeros((0, _SAMPLE), np.int32))
 
 
-def relocate(state: Takers, places: Rows) -> None:
-    state.item_places[:] = np.append(0, places + 1)[state.item_places]
+def renumber_users(state: Takers, users: Lookup, places: Lookup) -> None:
+    from_one(state.item_places, places)
 
 
 @inlined

@@ -9,14 +9,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Longs, Records, Rows
+from freshrec.arrays import Doubles, Floats, Longs, Records
 from freshrec.engine.blend.scratch import SOURCES, Scratch
 from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.intrinsics import prefetch_row, rough_log2
 from freshrec.engine.jit.simd import WIDTH, first_equal, least, load16, store
-from freshrec.engine.signals.contract import LATER, Event, Input
+from freshrec.engine.signals.contract import LATER, Event, Input, Waking
 from freshrec.engine.state import arrays, liking, recent_items
 from freshrec.engine.state import history as histories
+from freshrec.engine.state.renumbering import Lookup
 from freshrec.engine.taste import solve
 from freshrec.engine.taste.solve import DIAGONAL, RANK, dot, plus, put, vector
 from freshrec.ranking import taste as shared
@@ -35,6 +36,7 @@ REMEMBERED = 16_384  # new pairs, for a retrain's gate
 RIVAL_LAG = 37  # a new pair's item is compared with that of the pair so many before it
 ARRIVALS, NEXT_FIT = range(2)
 ONE_USER = 2
+GONE = -1  # as `won`, for a pair that has left the history
 USER, RECENT = range(2)  # rows of `_Work.vectors`
 
 _LEAST_TIE = 0.3  # the cosine from which on an item is named as a reason
@@ -76,8 +78,10 @@ def create(settings: ModelSettings) -> Taste:
     )
 
 
-def relocate(state: Taste, places: Rows) -> None:
-    state.arrivals["place"] = places[state.arrivals["place"]]
+def renumber_users(state: Taste, users: Lookup, places: Lookup) -> None:
+    arrivals = state.arrivals[: state.counters[ARRIVALS]]
+    arrivals["place"] = places(arrivals["place"])
+    arrivals[arrivals["place"] < 0] = (0, GONE)
 
 
 @inlined
@@ -98,12 +102,20 @@ def _moved(factors: Factors, side: int, count: int, e: Any, pull: Any, x: Any, v
 
 
 @inlined
+def _step_user(factors: Factors, user: int, q: Any, e: np.float32, items: int) -> Any:
+    """Returns the pull of the pair."""
+    p = vector(factors.user_vectors, user)
+    pull = np.float32(1) + e * (np.float32(1) - min(dot(p, q), np.float32(1)))
+    put(factors.user_vectors, user, _moved(factors, 0, items, e, pull, p, q))
+    return pull
+
+
+@inlined
 def step(factors: Factors, user: int, item: int, e: np.float32, items: int, users: int) -> None:
     """Learn a new pair of a user with so many items and an item with so many users."""
-    p, q = vector(factors.user_vectors, user), vector(factors.item_vectors, item)
-    pull = np.float32(1) + e * (np.float32(1) - min(dot(p, q), np.float32(1)))
-    p = _moved(factors, 0, items, e, pull, p, q)
-    put(factors.user_vectors, user, p)
+    q = vector(factors.item_vectors, item)
+    pull = _step_user(factors, user, q, e, items)
+    p = vector(factors.user_vectors, user)
     put(factors.item_vectors, item, _moved(factors, 1, users, e, pull, q, p))
 
 
@@ -134,6 +146,16 @@ def learn(model: "Model", user: int, event: Event) -> None:
     users = model.signals.item_neighbours.item_users[event.item]
     e = confidence_of(entries[event.place], state.weighting)
     step(state.factors, user, event.item, e, items - 1, users - 1)
+
+
+@inlined
+def wake(model: "Model", user: int, waking: Waking) -> None:
+    """The user's half of `step`."""
+    state, entry = model.signals.taste, model.history.entries[waking.place]
+    if histories.has(entry, histories.COUNTED):
+        items, factors = model.signals.user_neighbours.user_items[user], state.factors
+        q = vector(factors.item_vectors, histories.item_of(entry))
+        _step_user(factors, user, q, confidence_of(entry, state.weighting), items - 1)
 
 
 @inlined

@@ -17,10 +17,11 @@ from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.intrinsics import prefetch as prefetch_line
 from freshrec.engine.jit.intrinsics import prefetch_row, rough_log2
 from freshrec.engine.jit.simd import WIDTH, load16
-from freshrec.engine.signals.contract import NEXT, Event, Evidence
+from freshrec.engine.signals.contract import NEXT, Event, Evidence, Waking
 from freshrec.engine.state import arrays, liking, recent_items, top_k
 from freshrec.engine.state import history as histories
 from freshrec.engine.state.history import COUNTED, History
+from freshrec.engine.state.renumbering import Lookup, Past, Renumbering
 from freshrec.engine.state.top_k import Tally
 from freshrec.settings.model import ModelSettings
 
@@ -55,9 +56,22 @@ def create(settings: ModelSettings) -> UserNeighbours:
     return UserNeighbours(rings, arrays.zeros(0, np.int64), arrays.zeros(0, np.int32))
 
 
-def relocate(state: UserNeighbours, places: Rows) -> None:
-    members = state.item_members
-    members["place"] = places[members["place"]] * (members["user"] > 0)
+def renumber_users(state: UserNeighbours, users: Lookup, places: Lookup) -> None:
+    members = state.item_members.reshape(-1)
+    held = np.flatnonzero(members["user"])
+    user, place = users(members["user"][held] - 1), places(members["place"][held])
+    members["user"][held], members["place"][held] = user + 1, place
+    members[held[(user < 0) | (place < 0)]] = 0
+
+
+def renumber_items(state: UserNeighbours, items: Renumbering, past: Past) -> None:
+    state.user_items[: past.users] = past.counted
+
+
+@inlined
+def wake(model: "Model", user: int, waking: Waking) -> None:
+    is_counted = histories.has(model.history.entries[waking.place], COUNTED)
+    model.signals.user_neighbours.user_items[user] += is_counted
 
 
 @inlined

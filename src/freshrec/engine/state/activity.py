@@ -7,6 +7,7 @@ import numpy as np
 from freshrec.arrays import Doubles, Rows
 from freshrec.engine.jit.decorators import inlined
 from freshrec.engine.jit.intrinsics import mix
+from freshrec.engine.state.renumbering import Lookup, from_one
 
 VERSION = 1
 _QUORUM = 3
@@ -23,6 +24,14 @@ class Activity(NamedTuple):
 
 def create() -> Activity:
     return Activity(np.zeros(_QUORUM, np.int32), np.zeros(_QUORUM), np.zeros(_SAMPLE, np.int32))
+
+
+def renumber_users(state: Activity, users: Lookup, places: Lookup) -> None:
+    """One of the latest who has gone becomes -1, and so still counts as somebody."""
+    known = state.latest_users > 0
+    numbers = users(state.latest_users[known] - 1)
+    state.latest_users[known] = np.where(numbers < 0, -1, numbers + 1)
+    from_one(state.sampled_users, users)
 
 
 @inlined
@@ -42,7 +51,6 @@ def note(activity: Activity, number: int, user: int, time: float) -> None:
         users[place], times[place] = user + 1, time
 
 
-@inlined
 def agreed_time(activity: Activity) -> float:
     """The newest time that several users have reached. One user's clock cannot move it."""
     last = _QUORUM - 1

@@ -1,7 +1,8 @@
 """Growing and listing the arrays of a state tuple.
 
 State is held in NamedTuples of arrays, which may nest. An array whose name starts with one of
-`KINDS`, as `item_sums` does, has a row for each user, item, place in the history or content token.
+`KINDS`, as `item_sums` does, has a row for each user's slot, item, place in the history, content
+token, user's row or idle place.
 New rows are all zeros, so zeros must mean "nothing yet". A field named `scratch` is never stored.
 """
 
@@ -16,7 +17,7 @@ from numpy.typing import DTypeLike, NDArray
 
 State = TypeVar("State", bound=tuple[Any, ...])
 
-KINDS = ("user", "item", "entry", "token")
+KINDS = ("user", "item", "entry", "token", "row", "idle")
 
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -48,6 +49,11 @@ def widened(array: NDArray[Any], columns: int) -> NDArray[Any]:
     wider = zeros((len(array), columns), array.dtype)
     wider[:, : array.shape[1]] = array
     return wider
+
+
+def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
+    """A view with one opaque element for each row, which numpy copies fastest."""
+    return array.reshape(-1).view(np.dtype((np.void, array.itemsize * math.prod(array.shape[1:]))))
 
 
 def kind_of(name: str) -> str:

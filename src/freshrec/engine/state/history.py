@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from freshrec.arrays import Bytes, Longs, Records
-from freshrec.engine.jit.decorators import inlined, inner, kernel
+from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_types
 from freshrec.engine.jit.intrinsics import below, mix, prefetch
 from freshrec.engine.state import arrays
 
@@ -48,6 +48,8 @@ _RING = 64
 class History(NamedTuple):
     entries: Records  # ENTRY; chunk c is entries[8c : 8c + 8]
     entry_marks: Bytes
+    idle_entries: Records  # those of users without a slot
+    idle_marks: Bytes
     links: Records  # one a chunk
     slots: NDArray[np.uint32]  # the index: spare hash bits above entry + 1; 0 is free
     user_heads: Records
@@ -60,6 +62,8 @@ def create(some_stay: bool) -> History:
     return History(
         arrays.zeros(CHUNK, ENTRY),
         arrays.zeros(CHUNK, np.uint8),
+        arrays.zeros(0, ENTRY),
+        arrays.zeros(0, np.uint8),
         arrays.zeros(1, _LINK),
         arrays.zeros(16, np.uint32),
         arrays.zeros(0, _USER),
@@ -309,7 +313,7 @@ def clear(history: History, place: int, time: float) -> None:
 
 @inner
 def erase(history: History, user: int) -> None:
-    """Blank all of a user's entries. Their slots match no pair, and go when the index grows."""
+    """Blank all of a user's entries. The index matches no pair to them until it is built again."""
     place = newest(history, user)
     while place >= 0:
         clear(history, place, 0.0)
@@ -319,6 +323,16 @@ def erase(history: History, user: int) -> None:
             history.links[place // CHUNK]["user"] = -1
         place = previous
     history.user_heads[user]["chunk"] = history.user_heads[user]["length"] = 0
+
+
+@of_fixed_types
+@kernel
+def unindex_from(history: History, first: int) -> None:
+    """Take the entries from this place on out of the index. They must be the last that came."""
+    for place in range(places_in_use(history) - 1, first - 1, -1):
+        if history.entries[place]["code"]:
+            item = item_of(history.entries[place])
+            history.slots[_probe(history, user_of(history, place), item)[1]] = 0
 
 
 @kernel

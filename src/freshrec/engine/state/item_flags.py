@@ -7,6 +7,7 @@ import numpy as np
 from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows
 from freshrec.engine.jit.decorators import inlined, kernel
 from freshrec.engine.state import arrays
+from freshrec.engine.state.renumbering import Lookup
 from freshrec.events.schema import ITEM_FIELDS
 
 _NEWCOMERS = 1024
@@ -21,7 +22,8 @@ ITEM = np.dtype(
         ("born_at", "f8"),  # the earliest that is not in doubt
         ("dated", "i4"),  # whether two users have had a say in `born_at`
         ("embedding_length", "i4"),
-        ("described", "i8"),  # whether it has ever had a title, tags or an embedding
+        ("described", "i4"),  # whether it has ever had a title, tags or an embedding
+        ("last", "u4"),  # as `slots.stamp` gives the time of its newest event or change
         ("seed", "u8"),  # a hash of the id
     ]
 )
@@ -49,6 +51,14 @@ def create(max_age: float | None) -> ItemFlags:
         np.zeros(1, np.bool_),
         np.inf if max_age is None else max_age,
     )
+
+
+def renumber(flags: ItemFlags, items: Lookup) -> None:
+    listed = flags.newcomers[: flags.newcomer_count[0]]
+    listed["item"] = items(listed["item"])
+    kept = listed[listed["item"] >= 0]
+    listed[:] = 0
+    listed[: len(kept)], flags.newcomer_count[0] = kept, len(kept)
 
 
 @inlined

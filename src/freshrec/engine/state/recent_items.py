@@ -7,6 +7,7 @@ import numpy as np
 from freshrec.arrays import Doubles, Floats, Records
 from freshrec.engine.jit.decorators import inlined
 from freshrec.engine.state import arrays
+from freshrec.engine.state.renumbering import Past, Renumbering, from_one
 from freshrec.ranking.records import VISIT_SECONDS
 
 VERSION = 2
@@ -26,6 +27,16 @@ class RecentItems(NamedTuple):
 def create() -> RecentItems:
     steps = arrays.zeros((0, COLUMNS), np.float32)
     return RecentItems(steps, arrays.zeros(0, np.float64), arrays.zeros(0, _VISIT))
+
+
+def renumber_items(state: RecentItems, items: Renumbering, past: Past) -> None:
+    steps = state.user_steps[: past.users].reshape(-1, 3, LENGTH)
+    had = steps[:, 0] > 0
+    from_one(steps[:, 0], items)
+    gapped = np.flatnonzero((had & (steps[:, 0] == 0)).any(axis=1))
+    kept = steps[gapped, :1] > 0
+    order = np.argsort(~kept, axis=2, kind="stable")
+    steps[gapped] = np.take_along_axis(np.where(kept, steps[gapped], 0), order, axis=2)
 
 
 @inlined

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from freshrec.arrays import Records
 from freshrec.engine import model
 from freshrec.engine.ratings import online, scale
-from freshrec.engine.state import arrays, item_flags
-from freshrec.engine.state.history import COUNTED, PRESENT, RATED
+from freshrec.engine.state import arrays, item_flags, slots
+from freshrec.engine.state.history import CHUNK, COUNTED, PRESENT, RATED
+from freshrec.engine.state.users import Users
 from freshrec.engine.storage.parts import Arrays
 from freshrec.settings.model import ModelSettings
 
@@ -29,8 +30,46 @@ def upgraded(
     described = [row for row, _ in (*meta["titles"], *meta["tags"])]
     flags = _item_flags(stored["listings.item_listings"], described)
     new |= {f"item_flags.{name}": each for name, each in arrays.walk(flags)}
+    users = _users(meta["users"], new)
+    _note_last_times(new, float(clock["now"][0]))
+    blank = arrays.named_arrays(model.create(settings))
+    new |= {name: each for name, each in blank.items() if arrays.kind_of(name) == "idle"}
     label = {name: meta["settings"][name] for name in ("rank", "time_rank", "bin_width")}
-    return {**meta, "tokens": 0, "parts": {"factors": {"version": 2, **label}}}, new
+    parts = {"factors": {"version": 2, **label}}
+    return {**meta, "users": users, "tokens": 0, "parts": parts}, new
+
+
+def _users(old: Mapping[str, Any], new: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    """Each id's row was its slot too, and one that was given up had no id. Adds to `new`."""
+    users, ids = Users(bytes.fromhex(old["erasure_key"])), old["ids"]
+    rows = users.add([name or f"\ud800{row}" for row, name in enumerate(ids)])  # no id has that
+    given_up = np.array([not name for name in ids], np.bool_)
+    users.drop(rows[given_up])
+    for erasure_hash, cutoff in sorted(old["cutoffs"]):
+        users.cutoffs.raise_to(erasure_hash, cutoff)
+    records = new["slots.row_records"] = arrays.zeros(len(ids), slots.ROW)
+    records["seed"] = new["user_seeds"]
+    records["place"] = new["slots.user_rows"] = np.where(given_up, 0, rows + 1)
+    new["clock"]["users"], new["clock"]["slot_gaps"] = len(ids), given_up.sum()
+    meta, stored = users.state()
+    new |= stored
+    return meta | {name: old[name] for name in ("aliases", "returned")}
+
+
+def _note_last_times(new: Arrays, now: float) -> None:
+    """From the histories. Whoever and whatever has no entry counts as seen now."""
+    entries, users = new["history.entries"], new["history.links"]["user"].repeat(CHUNK)
+    taken = entries["code"] != 0
+    stamps = entries["time"][taken].clip(0).astype(np.uint32) + 1
+    for name, rows in (
+        ("slots.row_records", users[taken]),
+        ("item_flags.item_records", entries["code"][taken] >> 7),
+    ):
+        last = new[name]["last"]
+        np.maximum.at(last, rows, stamps)
+        last[(last == 0) & (new[name]["seed"] != 0)] = slots.stamp(now)
+    items = new["item_flags.item_records"]
+    items["last"][items["described"] != 0] = slots.stamp(now)
 
 
 def _converted(old: Records, dtype: DTypeLike) -> Records:

@@ -9,25 +9,32 @@ from collections.abc import Callable
 import numpy as np
 
 from freshrec.arrays import Longs, Records, Rows
-from freshrec.engine import item_updates
+from freshrec.engine import item_updates, learn
 from freshrec.engine.jit.decorators import kernel
 from freshrec.engine.learn import Events
 from freshrec.engine.model_state import State
-from freshrec.engine.signals import registry
 from freshrec.engine.state import arrays
 from freshrec.engine.state import history as histories
 from freshrec.engine.state.history import CHUNK, COUNTED, PRESENT, RATED, History
+from freshrec.engine.storage import parts
 from freshrec.engine.storage.parts import Arrays
 from freshrec.events.schema import ItemUpdate
 
 Progress = Callable[[int, int], None]
 """Takes how many events have been replayed, and how many there are."""
 
-_STEP_EVENTS = 32_768
+_STEP_EVENTS, _STEP_USERS = 32_768, 4096
 
 
 def from_facts(state: State, progress: Progress) -> Arrays:
-    """The arrays of a new model, in the rows and history places of `state`."""
+    """The arrays of a new model, in the slots, rows and history places of `state`.
+
+    Idle users get their slots back for that, until the model is next tidied.
+    """
+    idle = np.flatnonzero(state.model.slots.row_records["place"] < 0).astype(np.int32)
+    for start in range(0, len(idle), _STEP_USERS):
+        state.wake(idle[start : start + _STEP_USERS])
+    state.model.clock["next_tidy"] *= not len(idle)
     history, new = state.model.history, _with_catalogue(state)
     places, steps = _replay_order(history.entries[: state.sizes[2]])
     for start in range(0, len(places), _STEP_EVENTS):
@@ -38,25 +45,34 @@ def from_facts(state: State, progress: Progress) -> Arrays:
         new.learn(events, 0, len(events.users))
     progress(len(places), len(places))
 
-    moved = np.zeros(max(new.sizes[2], 1), np.int32)
-    _find_places(new.model.history, history, moved)
-    for name, module in registry.MODULES.items():
-        if hasattr(module, "relocate"):
-            module.relocate(getattr(new.model.signals, name), moved)
+    moved = {"user": _slots_in_use(state), "entry": np.zeros(max(new.sizes[2], 1), np.int32)}
+    _find_places(new.model.history, history, moved["user"], moved["entry"])
+    parts.renumber_users(new.model, moved["user"].take, moved["entry"].take)
     named = arrays.named_arrays(new.model, *new.sizes)
-    taken = np.flatnonzero(new.model.history.entries["code"])
-    for name in [name for name in named if arrays.kind_of(name) == "entry"]:
-        by_new_place, named[name] = named[name], arrays.zeros(state.sizes[2], named[name].dtype)
-        named[name][moved[taken]] = by_new_place[taken]
+    taken = {
+        "user": np.arange(new.sizes[0]),
+        "entry": np.flatnonzero(new.model.history.entries["code"]),
+    }
+    for name, each in named.items():
+        if (kind := arrays.kind_of(name)) in moved:
+            size, used = state.sizes[arrays.KINDS.index(kind)], taken[kind]
+            named[name] = arrays.zeros((size, *each.shape[1:]), each.dtype)
+            named[name][moved[kind][used]] = each[used]
     return named
+
+
+def _slots_in_use(state: State) -> Rows:
+    """The new model has these, in this order."""
+    return np.flatnonzero(state.model.slots.user_rows).astype(np.int32)
 
 
 def _with_catalogue(state: State) -> State:
     new = State(state.settings, b"")
-    new.users.ids, new.catalogue.ids = state.users.ids, state.catalogue.ids
-    new.admit_all()
-    for row in [row for row, user_id in enumerate(state.users.ids) if not user_id]:
-        new.blank_user(row)
+    new.users, rows = state.users, slice(len(state.users))
+    new.add_items(state.catalogue.ids)
+    learn.admit(new.model, len(new.catalogue) - 1)
+    new.model.slots.row_records["seed"][rows] = state.model.slots.row_records["seed"][rows]
+    new.wake(state.model.slots.user_rows[_slots_in_use(state)] - 1)
     for row in np.flatnonzero(state.model.item_flags.item_records["described"]).tolist():
         title, tags = state.catalogue.titles.get(row), state.catalogue.tags.get(row)
         embedding = item_updates.embedding_of(state, row) or None
@@ -89,7 +105,7 @@ def _events(state: State, places: Longs, before_last: Records) -> Events:
     codes, values = entries["code"], entries["value"].astype(np.float64)
     is_rated = codes & RATED != 0
     return Events(
-        history.links["user"][places // CHUNK],
+        state.model.slots.user_rows[history.links["user"][places // CHUNK]] - 1,
         codes >> 7,
         np.where(is_rated & (before_last == 0), values, np.nan),
         np.where(is_rated, np.where(codes & COUNTED, 1.0, -1.0), values),
@@ -102,9 +118,9 @@ def _events(state: State, places: Longs, before_last: Records) -> Events:
 
 
 @kernel
-def _find_places(source: History, target: History, out: Rows) -> None:
-    """Write where in `target` each pair of `source` is."""
+def _find_places(source: History, target: History, users: Rows, out: Rows) -> None:
+    """Write where in `target` each pair of `source` is. `users` has their slots there."""
     for place in range(histories.places_in_use(source)):
         if source.entries[place]["code"]:
             user, item = histories.user_of(source, place), histories.item_of(source.entries[place])
-            out[place] = histories.find(target, user, item)
+            out[place] = histories.find(target, users[user], item)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from freshrec.arrays import Bytes, Records
 from freshrec.engine.jit.simd import WIDTH
+from freshrec.engine.model import CLOCK
 from freshrec.engine.model_state import State
-from freshrec.engine.signals.tokens import Vocabulary
 from freshrec.engine.state import arrays, history
 from freshrec.engine.state.item_flags import SOURCE
 from freshrec.engine.storage import format_1, parts, relearn
@@ -28,9 +29,10 @@ class DamagedStateError(ValueError):
 
 def write(state: State) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     catalogue, settings = state.catalogue, state.settings
+    users, user_arrays = state.users.state()
     meta = {
         "settings": settings.model_dump(mode="json", include=set(ModelSettings.model_fields)),
-        "users": state.users.state(),
+        "users": users,
         "shard": [state.shard.count, state.shard.index],
         "items": catalogue.ids,
         "titles": sorted(catalogue.titles.items()),
@@ -43,7 +45,7 @@ def write(state: State) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
         "parts": {part: parts.label(part, settings) for part in PARTS},
     }
     trimmed = state.model._replace(history=history.stored(state.model.history))
-    named = arrays.named_arrays(trimmed, *state.sizes) | state.event_ids.arrays()
+    named = arrays.named_arrays(trimmed, *state.sizes) | state.event_ids.arrays() | user_arrays
     meta["showings"], shown = state.showings.state()
     named |= shown
     for number, (name, column) in enumerate(catalogue.attributes.items()):
@@ -60,11 +62,13 @@ def read(
     """Fill a new state. Returns the parts that had to be learned again."""
     if "parts" not in meta:
         meta, stored = format_1.upgraded(meta, stored, state.settings)
+    if not state.users.restore(meta["users"], stored):
+        raise DamagedStateError("its user ids are missing or have the wrong shape")
     _read_ids(state, meta)
     _read_attributes(state, meta, stored)
     _read_showings(state, meta, stored)
     empty = arrays.named_arrays(state.model) | state.event_ids.arrays()
-    wrong = _misfits(empty, meta, stored)
+    wrong = _misfits(empty, meta, stored, len(state.users))
     if facts := [name for name in wrong if not parts.part_of(name)]:
         raise DamagedStateError(f"its array {facts[0]} is missing or has the wrong shape")
     stale = [
@@ -83,7 +87,9 @@ def read(
     state.event_ids.restore(kept)
     _adopt(state, kept)
     if meta["settings"].get("exclude_seen") != _listed(state.settings.exclude_seen):
-        _mark_staying(state)
+        held = state.model.history
+        _mark_staying(state, held.entries, held.entry_marks)
+        _mark_staying(state, held.idle_entries, held.idle_marks)
     if stale:
         _adopt(state, parts.select(relearn.from_facts(state, progress), *stale))
         state.generation += 1
@@ -92,7 +98,7 @@ def read(
 
 def _read_ids(state: State, meta: Mapping[str, Any]) -> None:
     state.shard = Shard(*meta.get("shard", ()))
-    state.users.restore(meta["users"])
+    state.item_ids.add(meta["items"])
     for item_id in meta["items"]:
         state.catalogue.row_for(item_id)
     for row, title in meta["titles"]:
@@ -124,16 +130,15 @@ def _read_showings(state: State, meta: Mapping[str, Any], stored: Arrays) -> Non
         raise DamagedStateError(f"its record of what was shown is damaged: {error}") from None
 
 
-def _misfits(empty: Arrays, meta: Mapping[str, Any], stored: Arrays) -> list[str]:
+def _misfits(empty: Arrays, meta: Mapping[str, Any], stored: Arrays, users: int) -> list[str]:
     """The arrays of an empty model that `stored` lacks, or has with another type or shape."""
     totals = stored.get("history.totals", np.zeros(1, np.int64))
     chunks = int(totals.flat[0]) if totals.size else 0
-    sizes = (
-        len(meta["users"]["ids"]),
-        len(meta["items"]),
-        history.CHUNK * chunks,
-        meta["tokens"] + 1,
-    )
+    clock = stored.get("clock", np.zeros(()))
+    if (clock.dtype, clock.shape) != (CLOCK, (1,)):
+        return ["clock"]
+    sizes = [clock[0]["users"], len(meta["items"]), history.CHUNK * chunks, meta["tokens"] + 1]
+    sizes += users, clock[0]["idle_places"]
     rows = dict(zip(arrays.KINDS, sizes, strict=True))
     rows |= {"history.entries": rows["entry"], "history.links": chunks, "history.slots": 0}
 
@@ -153,9 +158,7 @@ def _misfits(empty: Arrays, meta: Mapping[str, Any], stored: Arrays) -> list[str
 
 def _adopt(state: State, named: Arrays) -> None:
     model = arrays.with_arrays(state.model, named)
-    state.vocabulary = Vocabulary(
-        model.signals.content.token_keys[: model.signals.content.totals[0] + 1]
-    )
+    state.read_vocabulary(model)
     state.use(model)
     state.make_room(1)
 
@@ -164,9 +167,8 @@ def _listed(names: tuple[str, ...] | None) -> list[str] | None:
     return None if names is None else list(names)
 
 
-def _mark_staying(state: State) -> None:
+def _mark_staying(state: State, entries: Records, marks: Bytes) -> None:
     """A history keeps no types, so under a new `exclude_seen` a pair goes by its weight."""
-    entries, marks = state.model.history.entries, state.model.history.entry_marks
     weights = np.array(state.settings.type_weights)[~state.stays[:-1]]
     light = entries["value"] < weights[weights > 0].min(initial=np.inf)
     stays = np.where(entries["code"] & history.RATED, state.stays[-1], light)

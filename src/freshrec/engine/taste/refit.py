@@ -19,7 +19,8 @@ _RECENT_SHARE = 0.1  # of the pairs: these are within one half-life
 
 def run(model: Model) -> None:
     state, clock, pairs = model.signals.taste, model.clock[0], int(model.history.totals[1])
-    growth = min(max((pairs - 200_000) / 1.5e6, 0.1), 0.5)  # a large history changes slowly
+    ever = pairs + clock["absent_pairs"]
+    growth = min(max((ever - 200_000) / 1.5e6, 0.1), 0.5)  # a large history changes slowly
     state.counters[taste.NEXT_FIT] = clock["events"] + max(
         int(growth * min(pairs, _MOST_PAIRS)), 10
     )

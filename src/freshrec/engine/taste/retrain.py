@@ -45,8 +45,9 @@ class TasteRetraining:
         held = _new_pairs(model, places)
         held["rival"] = model.history.entries["code"][ring["place"][:count]] >> 7
         held["won"] = ring["won"][RIVAL_LAG:]
-        self._held = held[held["e"] > 0]
-        self._sides = fit.copy_pairs(model, np.ones(users, np.bool_), places)
+        standing = held["won"] != taste.GONE
+        self._held = held[standing & (held["e"] > 0)]
+        self._sides = fit.copy_pairs(model, np.ones(users, np.bool_), places[standing])
         self._lengths = model.history.user_heads["length"][:users].copy()
         self._candidate: Factors | None = None
         self._verdict = TasteVerdict(False, "cancelled")
