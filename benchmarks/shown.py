@@ -91,6 +91,7 @@ def _memory(users: int) -> None:
         f"user of the experiment is shown the same {2 * _K} items again and again."
     )
     settings = ModelSettings()
+    Engine.warm_up(settings)
     engine, decoder = Engine(settings), Decoder(settings)
 
     def learn(count: int, event: dict[str, object], days: int = 0) -> None:

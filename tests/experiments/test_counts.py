@@ -4,6 +4,7 @@ import random
 from itertools import repeat
 
 import numpy as np
+import orjson
 import pytest
 
 from freshrec import Recommender
@@ -85,6 +86,26 @@ def test_shown_events_are_written_as_they_are_read():
     batch = decoded([shown("u", "a", "b") | {"items": ["a", 7], "experiment": "x"}])
     again = Decoder(SETTINGS).messages([value for _, value in encode(batch)], [2e9])
     assert again.ops == batch.ops == {0: ("home", "ours", ("a", "7"), "x")}
+
+
+def test_messages_decode_alike_alone_and_in_runs():
+    odd = [shown("u") | {"items": items} for items in ([1], [{"item": "a"}], [""], "a", None)]
+    odd += [shown("", "a"), shown("u", op="SHOWN", rating="x", type="x"), shown("u", id=[1])]
+    odd += [shown("u", shelf=True), shown("u", ts="x"), {"op": "forget", "user": "u"}]
+    usual = [each for each in log(5, 200) if each.get("op") in (None, "shown")]
+    decoder = Decoder(SETTINGS)
+
+    def rows(batch):
+        columns = batch.users, batch.items, batch.weights, batch.times, batch.keys, batch.types
+        return list(zip(*columns, map(batch.ops.get, range(len(batch))), strict=True))
+
+    for event in odd:
+        for events in usual, [*usual[:50], event, *usual[50:]]:
+            messages = list(map(orjson.dumps, events))
+            batch = decoder.messages(messages, repeat(2e9))
+            alone = [Decoder(SETTINGS).messages([each], [2e9]) for each in messages]
+            assert rows(batch) == [rows(each)[0] for each in alone]
+            assert list(batch.ops) == sorted(batch.ops)
 
 
 def test_only_what_follows_the_first_showing_counts():

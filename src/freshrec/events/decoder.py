@@ -1,22 +1,24 @@
 """Turn JSON messages into a batch. A bad message becomes a `Rejected` row, never an exception."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 import orjson
 
 from freshrec.arrays import Doubles
-from freshrec.events import fields, operations, schema
-from freshrec.events.batch import Batch, OpRow, Rejected
+from freshrec.events import fields, operations, schema, shown
+from freshrec.events.batch import Batch, OpRow, Rejected, Shown
 from freshrec.events.columns import Columns
 from freshrec.events.fields import MAX_MESSAGE_BYTES, InvalidEventError
 from freshrec.events.schema import field_names as field_names
 from freshrec.events.shapes import Shape, shape_of
 from freshrec.settings.events import EventSettings
 
+_COLUMNS = (*schema.INTERACTION_FIELDS, "op", *schema.SHOWN_FIELDS)
+_INTERACTION = len(schema.INTERACTION_FIELDS)
 _LEAST_FOR_SHAPE = 24  # messages; fewer do not repay making a `Shape`
 
 
@@ -68,7 +70,7 @@ class Decoder:
         with suppress(TypeError, orjson.JSONDecodeError):  # all at once, unless one is bad
             if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:
                 if self._shape and (columns := self._shape.columns(values)):
-                    return self._columns.checked(columns, arrived)
+                    return self._checked(columns, lambda row: parse(values[row]), arrived, rebuilds)
                 documents = list(map(orjson.loads, values))
         return self._batch(list(documents), arrived, rebuilds)
 
@@ -82,27 +84,49 @@ class Decoder:
         present = frozenset().union(*objects)
         keys = field_names(present)
         one_spelling = len(keys) == sum(map(bool, map(schema.field_of, present)))
-        wanted = tuple(map(keys.get, schema.INTERACTION_FIELDS))
-        if len(objects) >= _LEAST_FOR_SHAPE:
-            self._shape = shape_of(present, wanted) if one_spelling and "op" not in keys else None
+        wanted = tuple(map(keys.get, _COLUMNS))
         if not one_spelling:
             objects, keys = list(map(schema.by_field, objects)), {field: field for field in keys}
 
         def column(field: str) -> Any:
             return list(map(dict.get, objects, repeat(keys[field]))) if field in keys else None
 
-        columns = list(map(column, schema.INTERACTION_FIELDS))
-        ops = {
-            row: _operation(documents[row], float(arrivals[row]), rebuilds)
-            for row, op in enumerate(column("op") or ())
-            if op is not None
-        }
-        if ops:  # their rows get a valid interaction, as a fault would slow the others down
-            columns[:2] = [ids or [None] * len(objects) for ids in columns[:2]]
-            for values, valid in zip(columns, ("1", "1", None, None, None, None), strict=True):
-                for row in ops if values else ():
-                    values[row] = valid
-        batch = self._columns.checked(columns, arrivals)
+        batch = self._checked(
+            list(map(column, _COLUMNS)), documents.__getitem__, arrivals, rebuilds
+        )
+        if len(objects) >= _LEAST_FOR_SHAPE:
+            flat = one_spelling and set(map(type, batch.ops.values())) <= {Shown, Rejected}
+            listed = keys.get("items") if "op" in keys else None
+            self._shape = shape_of(present, wanted, listed) if flat else None
+        return batch
+
+    def _checked(
+        self,
+        values: list[Any],
+        document: Callable[[int], object],
+        arrivals: Doubles,
+        rebuilds: bool,
+    ) -> Batch:
+        """From a list, or None, for each of `_COLUMNS`. Other operations are read as documents."""
+        columns, interactions = dict(zip(_COLUMNS, values, strict=True)), values[:_INTERACTION]
+        ops, shown_rows = {}, []
+        for row, op in enumerate(columns["op"] or ()):
+            if op == shown.OP or (type(op) is str and op.casefold() == shown.OP):
+                shown_rows.append(row)
+            elif op is not None:
+                ops[row] = _operation(document(row), float(arrivals[row]), rebuilds)
+        if not (ops or shown_rows):
+            return self._columns.checked(interactions, arrivals)
+        given = shown.taken(columns, shown_rows)
+        # These rows get a valid interaction, as a fault would slow the others down.
+        interactions[:2] = [ids or [None] * len(arrivals) for ids in interactions[:2]]
+        for field, column in zip(_COLUMNS, interactions, strict=False):
+            rows = ops if field in ("user", "ts") else chain(ops, shown_rows)
+            valid = "1" if field in ("user", "item") else None
+            for row in rows if column else ():
+                column[row] = valid
+        batch = self._columns.checked(interactions, arrivals)
+        batch = shown.with_shown(batch, shown_rows, given, arrivals) if shown_rows else batch
         return batch.with_ops(ops) if ops else batch
 
 

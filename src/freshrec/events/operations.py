@@ -1,7 +1,6 @@
-"""The messages that have an `op`: read from JSON, and written as JSON."""
+"""The messages that have an `op`: read from JSON, but for `shown`, and written as JSON."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any
 
 from freshrec.events import fields
@@ -17,8 +16,6 @@ def from_json(given: Mapping[str, Any]) -> tuple[str, str, Op, int]:
     name = given["op"].casefold() if isinstance(given["op"], str) else ""
     if name not in OPERATIONS:
         raise InvalidEventError("unknown_op", f"op must be one of {', '.join(OPERATIONS)}")
-    if name == "shown":
-        return _shown(given)
     # A placeholder such as "null" may be a stored user, whom `unrate` and `forget` must reach.
     read_id = fields.user_id if name == "merge" else fields.text_id
     ids = {field: read_id(given.get(field), field) for field in OPERATIONS[name]}
@@ -40,28 +37,6 @@ def from_json(given: Mapping[str, Any]) -> tuple[str, str, Op, int]:
     if imported:
         return user, item, op, fields.event_key(event_id, user, item)
     return user, item, op, _live_key(op, event_id, user, item, given.get("ts"))
-
-
-def _shown(given: Mapping[str, Any]) -> tuple[str, str, Op, int]:
-    """Most events may be these, so it does no more than one needs."""
-    user, get = fields.user_id(given.get("user")), given.get
-    named = get("shelf"), get("variant"), get("experiment")
-    try:
-        shelf, variant, experiment = _names(*named)
-    except TypeError:  # a list or an object, which no cache holds
-        shelf, variant, experiment = _names.__wrapped__(*named)
-    op = Shown(shelf, variant, fields.shown_items(get("items"), "items"), experiment)
-    event_id = get("id")
-    # A page may give all its lists one id, so only the same list is a repeat.
-    return user, "", op, 0 if event_id is None else fields.event_key(event_id, user, repr(op[:3]))
-
-
-@lru_cache(maxsize=1024, typed=True)
-def _names(*given: Any) -> list[str]:
-    names = list(map(fields.shelf_name, given, ("shelf", "variant", "experiment")))
-    if names[1] and not names[0]:
-        raise InvalidEventError("missing_field", "shelf is missing, which a variant belongs to")
-    return names
 
 
 def rebuild_order(document: Mapping[str, Any], arrival: float) -> Rebuild:

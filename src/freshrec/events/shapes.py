@@ -10,16 +10,22 @@ import msgspec
 _MOST_KEYS = 128
 # The values that orjson reads alike. It would make a float of a longer integer.
 _SCALAR = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | bool | None
+_TEXTS = list[str] | None
 
 
 class Shape:
-    """Flat objects with no keys but `keys`. `wanted` holds a key, or None, for each column."""
+    """Flat objects with no keys but `keys`. `wanted` holds a key, or None, for each column.
 
-    def __init__(self, keys: frozenset[str], wanted: Sequence[str | None]) -> None:
+    Only the key `listed` holds a list, of texts.
+    """
+
+    def __init__(
+        self, keys: frozenset[str], wanted: Sequence[str | None], listed: str | None
+    ) -> None:
         names = {key: f"field_{number}" for number, key in enumerate(keys)}
         struct = msgspec.defstruct(
             "Message",
-            [(name, _SCALAR, None) for name in names.values()],
+            [(name, _TEXTS if key == listed else _SCALAR, None) for key, name in names.items()],
             rename={name: key for key, name in names.items()},
             forbid_unknown_fields=True,
             gc=False,
@@ -37,9 +43,11 @@ class Shape:
 
 
 @lru_cache(maxsize=64)
-def shape_of(keys: frozenset[str], wanted: tuple[str | None, ...]) -> Shape | None:
+def shape_of(
+    keys: frozenset[str], wanted: tuple[str | None, ...], listed: str | None
+) -> Shape | None:
     """None where there are very many keys, or one that msgspec cannot name."""
     try:
-        return Shape(keys, wanted) if len(keys) <= _MOST_KEYS else None
+        return Shape(keys, wanted, listed) if len(keys) <= _MOST_KEYS else None
     except ValueError:
         return None

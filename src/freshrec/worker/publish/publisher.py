@@ -173,9 +173,9 @@ class Publisher:
             self._shared.scores.outdate(before)
         if changes.counted:
             self._shared.counts.outdate(before)
-        if changes.shown_to:
-            self._shown.add(changes.shown_to)
-            self._mark_shown(before)
+        self._shown.add(changes.shown_to)
+        self._shown.drop(changes.users)
+        self._mark_shown(before)
         self._removals.expire(changes.expired, changes.expired_items)
         if len(changes.users) or len(changes.items) or changes.removed or changes.expired:
             self._removals.mark(changes.removed, aliases, before)

@@ -25,6 +25,11 @@ class ShownUsers:
     def add(self, rows: list[int]) -> None:
         self._waiting.update(dict.fromkeys(rows))
 
+    def drop(self, rows: Rows) -> None:
+        """These are being written anyway."""
+        for row in rows.tolist() if self._waiting else ():
+            self._waiting.pop(row, None)
+
     def take(self) -> Rows:
         """Those whose turn it is. A long queue goes in parts of a second's worth or more."""
         allowed = int(self._allowance.left())
