@@ -120,7 +120,7 @@ class Server:
 
     def send(self, guard: Guard, words: Sequence[Any]) -> None:
         """Begin a write. `release` must follow."""
-        call = *_BY_HASH, *self._guarded(guard, words)[2:]
+        call: Any = *_BY_HASH, *self._guarded(guard, words)[2:]
         self._connection = self._connection or self.client.connection_pool.get_connection()
         self._unread.append((guard, words))
         # The client's own packing looks at each word twice more.
