@@ -15,7 +15,7 @@ from freshrec.events.batch import Batch
 from freshrec.events.decoder import Decoder
 from freshrec.log import covers
 from freshrec.log.kafka import KafkaLog
-from freshrec.log.kafka.partitioner import hashes
+from freshrec.log.kafka.partitioner import partitions
 from freshrec.settings.events import EventSettings
 from freshrec.settings.kafka import KafkaSettings
 from freshrec.worker.clock import Clock
@@ -83,5 +83,5 @@ def test_packing_can_be_turned_off(kafka, topic, tmp_path):
 def test_keys_hash_as_in_the_client():
     rng = random.Random(0)
     keys = [bytes(rng.choices([0, 1, 127, 128, 255], k=n % 41)) for n in range(500)]
-    assert hashes(keys).tolist() == [murmur2(key) & 0x7FFFFFFF for key in keys]
-    assert hashes(keys[:3]).tolist() == hashes(keys).tolist()[:3]
+    assert partitions(keys, 997) == [(murmur2(key) & 0x7FFFFFFF) % 997 for key in keys]
+    assert partitions(keys[:9], 997) == partitions(keys, 997)[:9]

@@ -299,3 +299,24 @@ def test_slicing_taking_and_joining_keep_operations_with_their_rows():
 def test_an_operation_with_a_deeply_nested_id_is_rejected():
     batch = decode(b'{"op": "item", "item": "i", "id": %b}' % DEEP, GOOD)
     assert [(row, op.reason) for row, op in batch.ops.items()] == [(0, "bad_id")]
+
+
+def test_ids_have_the_same_keys_in_any_company():
+    rng = random.Random(0)
+    ids = [
+        "a",
+        "é\n",
+        "file:1",
+        "file:=0a7",
+        "x\nfile:1",
+        "file:1\nfile:2",
+        "a file:=0a",
+        "",
+        7,
+        None,
+    ]
+    for _ in range(300):
+        chosen = rng.choices(rng.sample(ids, 2), k=rng.randint(1, 3))
+        expected = [fields.event_key(each, "u", "i") for each in chosen]
+        assert decode(*(plain(id=each) for each in chosen)).keys.tolist() == expected
+    assert decode(plain(id="x" * 513)).ops[0].reason == "bad_id"

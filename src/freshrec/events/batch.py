@@ -111,12 +111,13 @@ class Batch:
 
     def take(self, rows: Longs) -> Self:
         """The given rows, in the given order."""
-        picked = rows.tolist()
-        places = enumerate(picked) if self.ops else ()
+        places = enumerate(rows.tolist()) if self.ops else ()
         ops = {new: self.ops[old] for new, old in places if old in self.ops}
 
         def taken(column: Any) -> Any:
-            return [column[row] for row in picked] if type(column) is list else column[rows]
+            if type(column) is list:
+                return np.fromiter(column, object, len(column))[rows].tolist()
+            return column[rows]
 
         return type(self)(ops=ops, **{name: taken(getattr(self, name)) for name in _COLUMNS})
 

@@ -12,7 +12,7 @@ from uuid import UUID
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags
+from freshrec.arrays import Doubles, Flags, Hashes
 from freshrec.events import fields
 from freshrec.events.batch import Batch, Op, Rejected, TypeCodes
 from freshrec.events.fields import InvalidEventError
@@ -53,10 +53,7 @@ class Columns:
         codes = self._type_codes(types, rows, faults)
         weights = self._weights[codes]
         stars = self._ratings(ratings, weights == 0, faults)
-        keys = np.zeros(rows, np.uint64)
-        if ids is not None:
-            own = map(_plain, _values(ids, rows))
-            keys[:] = _each(fields.event_key, faults, 0, own, user_ids, item_ids)
+        keys = _keys(ids, user_ids, item_ids, faults)
         batch = Batch(user_ids, item_ids, stars, weights, seconds, keys, types=codes)
         if not faults:
             return batch
@@ -120,6 +117,16 @@ def _in_seconds(times: Doubles) -> Doubles:
     for least, divisor in fields.TIME_UNITS:
         divisors[(times >= least) & (times < 2**53)] = divisor
     return times / divisors
+
+
+def _keys(column: Any, user_ids: list[str], item_ids: list[str], faults: Faults) -> Hashes:
+    if column is None:
+        return np.zeros(len(user_ids), np.uint64)
+    ids = _values(column, len(user_ids))
+    if (keys := fields.plain_event_keys(ids, user_ids, item_ids)) is not None:
+        return keys
+    own = map(_plain, ids)
+    return np.array(_each(fields.event_key, faults, 0, own, user_ids, item_ids), np.uint64)
 
 
 def _user_ids(column: Any, rows: int, faults: Faults) -> list[str]:

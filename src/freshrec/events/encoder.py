@@ -8,7 +8,6 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from freshrec.arrays import Longs
 from freshrec.events import fields, operations
 from freshrec.events.batch import Batch
 from freshrec.settings.events import EventSettings
@@ -18,7 +17,7 @@ _ARRAY_BYTES = 200_000  # well within what brokers take, and what one fetch brin
 Message = tuple[bytes, bytes]
 """A key, which is the user or else the item, and one JSON event or an array of them."""
 
-Partitioner = Callable[[Sequence[str]], Longs]
+Partitioner = Callable[[Sequence[str]], list[int]]
 """The partition of each key."""
 
 
@@ -60,7 +59,7 @@ def encode(
         else:
             yield keys[rows[0]].encode(), value
 
-    partitions = packed_by(keys)
+    partitions = np.array(packed_by(keys))
     shares = (np.flatnonzero(partitions == each).tolist() for each in np.unique(partitions))
     return [message for rows in shares for message in arrays(rows)]
 

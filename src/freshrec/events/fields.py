@@ -5,8 +5,10 @@ import re
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from freshrec.arrays import Hashes
 from freshrec.settings.events import plain_name
 
 MAX_MESSAGE_BYTES = 262_144  # of one event, alone or in an array
@@ -336,6 +338,24 @@ def event_key(value: object, user_id: str, item_id: str) -> int:
             event_id, kind, type_bits = event_id[own.end() :], OWN_KEY, int(own[1], 16) << 2
     digest = xxh3_64_intdigest(f"{event_id}\0{user_id}\0{item_id}".encode())
     return digest & ~3 ^ type_bits | kind
+
+
+def plain_event_keys(ids: list[Any], user_ids: list[str], item_ids: list[str]) -> Hashes | None:
+    """`event_key` of each row, if all ids are valid text and either all or none are imported."""
+    try:
+        lines = "\n" + "\n".join(ids)
+    except TypeError:
+        return None
+    imported = lines.count(f"\n{FILE_ID_PREFIX}")
+    if imported and (
+        imported < len(ids) or lines.count("\n") > len(ids) or _OWN_ID_PREFIX in lines
+    ):
+        return None
+    if not all(ids) or max(map(len, ids), default=0) > MAX_ID_LENGTH:
+        return None
+    texts = map(str.encode, map("\0".join, zip(ids, user_ids, item_ids, strict=True)))
+    digests = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(ids))
+    return digests & ~np.uint64(3) | np.uint64(FILE_KEY if imported else LIVE_KEY)
 
 
 def _number(value: object) -> float:

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
-from freshrec.arrays import Longs
 from freshrec.log.identity import Identity
 from freshrec.log.position import Partition, Position
 
@@ -127,7 +126,7 @@ class Log(Protocol):
         `MessageTooLarge` comes before anything is written if `messages` is a list.
         """
 
-    def partitions_of(self, keys: Sequence[str]) -> Longs:
+    def partitions_of(self, keys: Sequence[str]) -> list[int]:
         """The number of the partition that `append` chooses for each key."""
 
     def read(

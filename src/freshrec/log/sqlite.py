@@ -18,10 +18,8 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from xxhash import xxh3_64_digest
 
-from freshrec.arrays import Longs
 from freshrec.log.checks import check_offset, check_start_time, check_topics, cut_short, runs
 from freshrec.log.errors import LogError, LogLost, LogOutage
 from freshrec.log.identity import Bookmark, Identity, bookmarks, identity_of
@@ -102,8 +100,8 @@ class SqliteLog:
                 self._keep_on_disk()
         return position
 
-    def partitions_of(self, keys: Sequence[str]) -> Longs:
-        return np.zeros(len(keys), np.int64)
+    def partitions_of(self, keys: Sequence[str]) -> list[int]:
+        return [0] * len(keys)
 
     def read(
         self,

@@ -9,14 +9,13 @@ from typing import Any
 
 from kafka import KafkaProducer
 
-from freshrec.arrays import Longs
 from freshrec.log.checks import Run, runs
 from freshrec.log.errors import LogError, LogOutage
 from freshrec.log.interface import Message
 from freshrec.log.kafka.clients import Clients
 from freshrec.log.kafka.feed import KafkaFeed
 from freshrec.log.kafka.membership import KafkaMembership
-from freshrec.log.kafka.partitioner import hashes
+from freshrec.log.kafka.partitioner import partitions
 from freshrec.log.kafka.topics import create_topic, survey
 from freshrec.log.position import Partition, Position
 from freshrec.settings.kafka import KafkaSettings
@@ -62,10 +61,10 @@ class KafkaLog:
             raise
         return position
 
-    def partitions_of(self, keys: Sequence[str]) -> Longs:
+    def partitions_of(self, keys: Sequence[str]) -> list[int]:
         producer = self._connected()
         with self._clients.explained(f"write to {self.topic}"):
-            return hashes(list(map(str.encode, keys))) % len(producer.partitions_for(self.topic))
+            return partitions(list(map(str.encode, keys)), len(producer.partitions_for(self.topic)))
 
     def read(
         self,
@@ -122,9 +121,9 @@ class KafkaLog:
 
     def _send(self, producer: KafkaProducer, run: Run) -> list[Any]:
         topic, send = self.topic, producer.send
-        numbers = hashes([key for key, _ in run]) % len(producer.partitions_for(topic))
+        numbers = partitions([key for key, _ in run], len(producer.partitions_for(topic)))
         now_ms = int(time.time() * 1000)
-        placed = zip(run, numbers.tolist(), strict=True)
+        placed = zip(run, numbers, strict=True)
         return [send(topic, value, key, None, number, now_ms) for (key, value), number in placed]
 
     def _acknowledged(self, futures: list[Any]) -> Position:

@@ -1,4 +1,4 @@
-"""The hash by which the Java client's partitioner places a key, for many keys at once."""
+"""Where the Java client's partitioner places a key, for many keys at once."""
 
 from collections.abc import Sequence
 
@@ -6,15 +6,13 @@ import numpy as np
 from kafka.partitioner import murmur2
 from numpy.typing import NDArray
 
-from freshrec.arrays import Longs
-
 _SEED, _MIX = np.uint32(0x9747B28C), np.uint32(0x5BD1E995)
 _FEW = 16  # keys, which do not repay the making of arrays
 
 
-def hashes(keys: Sequence[bytes]) -> Longs:
-    found = np.array(list(map(murmur2, keys))) if len(keys) <= _FEW else _murmur2(keys)
-    return found.astype(np.int64) & 0x7FFFFFFF
+def partitions(keys: Sequence[bytes], count: int) -> list[int]:
+    hashes = map(murmur2, keys) if len(keys) <= _FEW else _murmur2(keys).tolist()
+    return [(each & 0x7FFFFFFF) % count for each in hashes]
 
 
 def _murmur2(keys: Sequence[bytes]) -> NDArray[np.uint32]:
