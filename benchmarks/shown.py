@@ -105,6 +105,7 @@ def _memory(users: int) -> None:
 
     learn(users, {"item": "i0"})
     lists = [_shown([f"i{n}" for n in range(first, first + _K)], "a") for first in (0, _K)]
+    learn(users, {"op": "shown", "items": []})  # what the first batches take is no user's
     before = _resident()
     for count, rounds in (users // 10, 1), (users // 10, 10), (users, 1):
         for event in lists * rounds:

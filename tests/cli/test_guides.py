@@ -45,7 +45,7 @@ def follow(tmp_path, monkeypatch):
         steps = [
             f"python - <<'PYTHON'\n{code}PYTHON\n" if kind == "python" else code
             for kind, code in blocks(guide)
-            if kind != "toml"
+            if kind in ("sh", "python")
         ]
         stop = re.search("`(kill .*?)`", guide)[1]
         script = "echo ====\n".join([*steps, f"{stop}; wait %1; touch finished\n"])
@@ -93,6 +93,15 @@ def test_the_news_guide(follow):
     for listed in lists(under):
         assert listed[0] == "vote" and not {"tax", "budget"} & set(listed)
     assert json.loads(under.splitlines()[1])["variant"] == "related"
+
+
+def test_the_guide_to_experiments(follow):
+    _, _, learned, _, reported, _ = follow("experiments.md")
+    assert json.loads(learned.splitlines()[-1])["shown"]["user"] == "c0"
+    assert reported.startswith("ours is better than present")
+    report = json.loads(reported.splitlines()[-1])
+    assert sum(each["users"] for each in report["variants"].values()) == 800
+    assert not report["warnings"]
 
 
 def test_the_shop_guide(follow, kafka, redis_url):

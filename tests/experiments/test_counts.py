@@ -241,3 +241,27 @@ def test_the_limits_of_experiments_and_variants():
 def test_a_bad_event_is_refused_with_its_cause(fault, message):
     with pytest.raises(ValueError, match=message):
         after(shown("u", "a") | fault)
+
+
+def test_user_ttl_spares_those_who_only_look_and_leaves_the_totals():
+    recommender = Recommender(shelves=SHELVES, user_ttl="2d", item_ttl="2d")
+    recommender.send(shown("gone", "a"), did("gone", "a"))
+    for day in range(10):
+        ts = START + day * DAY + 2
+        recommender.send(shown("looker", "a", ts=ts), did(f"other-{day}", f"i{day}", ts=ts))
+    assert not recommender.export("gone") and not recommender.export_shown("gone")["experiments"]
+    assert recommender.export_shown("other-9") == {"shown": [], "experiments": []}
+    own = recommender.report("home")["variants"]["ours"]
+    assert (own["users"], own["lists"], own["types"]["click"]["users"]) == (2, 11, 1)
+
+
+def test_what_is_held_follows_the_users_of_the_experiment_and_not_its_lists():
+    def size(users, lists):
+        items = [[f"i{n}" for n in range(first, first + 10)] for first in (0, 10)]
+        events = [shown(f"u{n}") | {"items": each} for each in items for n in range(users)]
+        engine = engine_after([did(f"u{n}", "a") for n in range(1000)] + events * (lists // 2))
+        return sum(map(len, held(engine)[1].values()))
+
+    assert size(100, 20) == size(100, 2) == pytest.approx(size(1000, 2) / 10, rel=0.01)
+    many = [shown("u") | {"items": [f"{n}-{k}" for k in range(100)]} for n in range(20)]
+    assert len(after(*many).export_shown("u")["shown"]) == 256
