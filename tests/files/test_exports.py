@@ -24,7 +24,7 @@ Kettle - Red,K1,,9E+12,
 #1,,,,,,1,Teapot,0042,,,
 #1,,,,,,1,Tip,,,,
 #2,bob@example.test,refunded,,9,2025-05-12 10:00:00 -0400,1,Kettle - Red,K1,,901,
-#2,bob@example.test,,,,2025-05-12 10:00:00 -0400,1,Teapot,0042,,,
+#2,Bob@Example.test,,,,2025-05-12 10:00:00 -0400,1,Teapot,0042,,,
 #3,,paid,,9,2025-05-13 10:00:00 -0400,1,Kettle - Blue,K2,,902,+15550100
 #4,,pending,,9,2025-05-14 10:00:00 -0400,1,Kettle - Blue,K2,2025-05-15 10:00:00 -0400,903,
 """
@@ -197,7 +197,7 @@ def test_odd_names_are_read_and_shown(load, header):
 
 
 def test_names_that_say_nothing_get_a_flag_to_paste(load):
-    content = "Datum,Kunden Nr,Artikel Nr\n2025-07-21,1,pears\n"
+    content = "Datum,Artikel Nr,Kunden Nr\n2025-07-21,pears,1\n"
     with pytest.raises(FileError, match="--columns 'user=Kunden Nr,item=Artikel Nr'"):
         load(content)
     with pytest.raises(FileError, match="choose with --columns item=click_article_id"):
@@ -222,6 +222,12 @@ def test_a_catalogues_ids_are_those_that_the_events_use(load, header, used, firs
     content = f"user,{header}\n" + "".join(f"u,{n.replace('_', ' ')}\n" for n in used.split())
     loaded = load(content, items=BOOKS)
     assert (loaded.batch.items[0], loaded.batch.ops[0].title) == (first, "Book 0")
+
+
+def test_a_counter_is_not_taken_for_the_ids_of_new_items(load):
+    content = "user,item\n" + "".join(f"u,{n}\n" for n in range(10))
+    loaded = load(content, items="id,product_id,title\n1,501,A\n2,502,B\n")
+    assert loaded.batch.items[:2] == ["501", "502"]
 
 
 def test_two_id_columns_are_asked_about_where_the_events_do_not_tell(load):

@@ -74,6 +74,11 @@ def test_many_named_files_have_one_summary(load):
     assert str(loaded.summary).count("columns:") == 1
 
 
+def test_a_few_named_files_may_each_have_their_own_order_of_dates(load):
+    loaded = load("user,item,date\nu,i,13/01/1970\n", "user,item,date\nu,j,01/14/1970\n")
+    assert loaded.batch.times.tolist() == [12 * 86_400, 13 * 86_400]
+
+
 def test_a_part_has_the_ids_that_it_has_alone(load, holding):
     contents = [HEADER + LINES[0] * 2, HEADER + LINES[0] + "u,7.0,1,1700000009\n"]
     contents.append(HEADER + "7.0,i1,4,1700000020\n")
@@ -227,6 +232,12 @@ def test_what_cannot_be_unpacked_is_refused_unread(load, content, message):
         assert tracemalloc.get_traced_memory()[1] < 5 * 10**6
     finally:
         tracemalloc.stop()
+
+
+def test_a_zip_of_too_many_files_is_refused(load, monkeypatch):
+    monkeypatch.setattr(parts, "MAX_ZIP_MEMBERS", 2)
+    with pytest.raises(FileError, match="over the limit of 2 files"):
+        load(zipped(dict.fromkeys("abc", HEADER)))
 
 
 def test_a_gzip_that_grows_too_much_is_refused(load, monkeypatch):

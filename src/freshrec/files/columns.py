@@ -5,7 +5,7 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, repeat
+from itertools import chain
 
 from freshrec.events import schema
 from freshrec.files.options import FileError
@@ -33,6 +33,8 @@ _OTHER_USERS = (
     "(customer|user|buyer|billing|contact)?email(address|hash)?",
     "(customer|member|client)name",
 )
+# Only to suggest a flag
+_MAY_BE_USER = ".*(user|client|kund|klant|nutzer|usuario|utente|utilisateur|mail|session|who).*"
 _THING = "(item|product|prod|article|movie|film|book|track|song|video|content|game|recipe|listing)"
 _NO_ITEM = "(?!(order|line|cart|invoice)item(id|no|nr|num)|.*(parent|related|prev|next|referr))"
 _ITEMS = (
@@ -222,8 +224,12 @@ class Chooser:
         if missing := [field for field in self.role.needed if field not in columns]:
             free = [c for c in unused(names, columns) if names[c] and c not in self.skipped]
             free.sort(key=lambda column: not matching(names, [column], f".*{_ID}"))
-            pairs = list(map(self.pair, missing, repeat(names), free))
-            pairs += [f"{field}=COLUMN" for field in missing[len(pairs) :]]
+            pairs = []
+            for field in missing:
+                people = matching(names, free, _MAY_BE_USER)
+                fitting = [c for c in free if (c in people) == (field == "user")] or free
+                pairs.append(self.pair(field, names, fitting[0]) if free else f"{field}=COLUMN")
+                free = [column for column in free if column != fitting[0]]
             flag = self.role.mapping_flag
             raise FileError(
                 f"cannot tell which column is the {' and which the '.join(missing)} among "

@@ -35,7 +35,7 @@ def by_events(database: Database, source: Source, headers: set[str], notes: list
         columns[int(name[1:])]: rest
         for name, *rest in database.execute(
             f"""SELECT name, count(*) FILTER (id IN (SELECT item_id FROM rows WHERE fault IS NULL)),
-                count(*), sum(uses)
+                count(*), sum(uses), bool_and(regexp_full_match(id, '\\d{{1,9}}'))
             FROM (SELECT name, regexp_replace(id, '^(\\d+)\\.0$', '\\1') AS id, count(*) AS uses
                 FROM (SELECT * EXCLUDE (line) FROM ({Sample(database, source).all_rows(columns)}))
                 UNPIVOT (id FOR name IN (COLUMNS(*))) WHERE id <> '' GROUP BY ALL)
@@ -45,9 +45,10 @@ def by_events(database: Database, source: Source, headers: set[str], notes: list
     found = {column: counts.get(column, [0])[0] for column in columns}
 
     def identifies(column: int) -> bool:
-        """A category's number may be an item's too, but many rows share it."""
-        matches, values, rows = counts[column]
-        return column in usual or (2 * matches >= min(items, values) and 5 * values > rows)
+        """Counters and categories have numbers too, which meet the items' own by chance."""
+        matches, values, rows, are_numbers = counts[column]
+        enough = 0.8 * items if usual and are_numbers else 0.5 * min(items, values)
+        return column in usual or (matches >= enough and 5 * values > rows)
 
     best = max(
         (c for c in columns if found[c] and identifies(c)), key=found.__getitem__, default=-1
@@ -55,7 +56,7 @@ def by_events(database: Database, source: Source, headers: set[str], notes: list
     named = max(usual, key=found.__getitem__, default=best)
     if best < 0:
         return chooser
-    if 3 * found[best] <= 4 * found[named]:  # numbers meet by chance, so a name counts for a little
+    if found[best] <= 2 * found[named]:  # a usual name holds, unless another fits far better
         best, equals = named, [column for column in usual if found[column] == found[named]]
         if len(equals) > 1:
             equals = [column for column in equals if plain_name(names[column]) in headers]

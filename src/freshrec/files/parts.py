@@ -16,9 +16,10 @@ from freshrec.files.columns import listed
 from freshrec.files.options import FileError, explained
 
 MAX_ZIP_BYTES = 20 * 10**9
+MAX_ZIP_MEMBERS = 50_000
 MAX_WORKBOOK_BYTES = 10**9
 MAX_WORKBOOK_MEMORY = 2 * 10**9
-MAX_GROWTH = 200  # times the packed size. Real logs reach about 50, and the most possible is 1,032.
+MAX_GROWTH = 200  # times the packed size. The most that deflate can reach is 1,032.
 _FREE_BYTES = 10**8  # up to here, any growth is harmless
 
 ZIP, _OLD_WORKBOOK = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -109,6 +110,10 @@ class Unpacker:
 
     def _members(self, archive: zipfile.ZipFile, part: Part) -> Iterator[Part]:
         """The library gives no more of a member than the size that the archive declares."""
+        if len(archive.infolist()) > MAX_ZIP_MEMBERS:
+            raise FileError(
+                f"it is over the limit of {MAX_ZIP_MEMBERS:,} files; unpack it yourself"
+            )
         for member in sorted(archive.infolist(), key=lambda member: _in_order(member.filename)):
             name = "/".join(step for step in member.filename.split("/") if step.strip("."))
             if member.is_dir() or _NO_DATA.fullmatch(name):

@@ -85,8 +85,8 @@ class Pipeline:
 
     def add(self, paths: Sequence[Path], items: Path | None) -> None:
         """The events go first, as they tell which of a catalogue's columns holds their ids."""
-        of_items = self._tables(items, self._item_opener) if items else []
-        of_events = [table for path in paths for table in self._tables(path, self._event_opener)]
+        of_items = self._tables([items] if items else [], self._item_opener)
+        of_events = self._tables(paths, self._event_opener)
         read = {name for report in self.reports for name in report.parts}
         if others := [name for name in self._offered if name not in read]:
             more = f" and {len(others) - 5:,} more" * (len(others) > 5)
@@ -102,14 +102,15 @@ class Pipeline:
         if of_items and of_events:
             self.notes += item_ids.mismatch(self._database)
 
-    def _tables(self, path: Path, opener: Opener) -> list[_Table]:
-        found = []
-        inside = self._unpacker.parts(path)
-        self._offered |= dict.fromkeys(part.name for part in inside if not part.is_blank)
-        groups = tables.tables_in(str(path), inside, opener)
-        for parts in groups:
+    def _tables(self, paths: Sequence[Path], opener: Opener) -> list[_Table]:
+        found, groups = [], []
+        for path in paths:
+            inside = self._unpacker.parts(path)
+            self._offered |= dict.fromkeys(part.name for part in inside if not part.is_blank)
+            groups += tables.tables_in(str(path), inside, opener)
+        for parts in tables.joined(groups, opener):
             names = [part.name for part in parts]
-            several = str(path) if len(groups) == 1 else f"{names[0]} to {names[-1]}"
+            several = str(paths[0]) if len(groups) == 1 else f"{names[0]} to {names[-1]}"
             report = FileReport(several if len(parts) > 1 else names[0], names)
             found.append(_Table(len(self.reports), parts, report))
             self.reports.append(report)

@@ -45,7 +45,7 @@ _EXPORTS = {
             "status": "financialstatus",
             "cancelled": "cancelledat",
         },
-        tidied={"sku": _SKU},
+        tidied={"sku": _SKU, "email": "lower({email})"},
         derived={
             _ITEM_BY_NAME: "{name}",
             "(Phone, or the order)": "coalesce(nullif({phone}, ''), 'order:' || {key})",

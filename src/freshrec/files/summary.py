@@ -1,15 +1,10 @@
 """What was read, in a form to print."""
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import groupby
 from typing import NamedTuple
 
 from freshrec.files.options import PART_LINES
-
-_MOST_ALIKE = 3  # files that the summary lists one by one
 
 
 class BadRow(NamedTuple):
@@ -60,30 +55,6 @@ class FileReport:
         return lines + [f"  note: {note}" for note in self.notes]
 
 
-def _condensed(reports: list[FileReport]) -> Iterator[FileReport]:
-    """With one report for a long run of files that were read alike, as from `parts/*.csv`."""
-    for _, run in groupby(reports, lambda report: (report.format, report.mapping, report.ignored)):
-        first, *others = alike = list(run)
-        if len(alike) <= _MOST_ALIKE:
-            yield from alike
-            continue
-        notes: dict[str, list[str]] = {}
-        for report in alike:  # those that differ only in their numbers are one
-            for note in report.notes:
-                notes.setdefault(re.sub(r"[\d,]+", "", note), []).append(f"{report.path}: {note}")
-        yield replace(
-            first,
-            path=f"{first.path} to {others[-1].path}",
-            parts=[part for report in alike for part in report.parts],
-            filtered=sum(report.filtered for report in alike),
-            passed_over=sum(report.passed_over for report in alike),
-            notes=[
-                note + f" (and so in {len(more):,} more)" * bool(more)
-                for note, *more in notes.values()
-            ],
-        )
-
-
 @dataclass(frozen=True)
 class Summary:
     """`str` gives plain text, which holds the user's own and so must not be read as markup."""
@@ -111,7 +82,7 @@ class Summary:
         return sum(report.passed_over for report in self.files)
 
     def __str__(self) -> str:
-        lines = [line for report in _condensed(self.files) for line in report.lines()]
+        lines = [line for report in self.files for line in report.lines()]
         lines.append(
             f"{self.events:,} events ({self.ratings:,} rated), {self.users:,} users, "
             f"{self.items:,} items, {self.rejected:,} rejected rows"

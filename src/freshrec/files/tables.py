@@ -4,12 +4,15 @@ The parts of one table are read as one, so a date in one part settles the order 
 """
 
 from dataclasses import dataclass
+from itertools import chain, groupby
 
 from freshrec.files.columns import CATALOGUE, EVENTS, Chooser, listed
 from freshrec.files.heads import Head, Opener
 from freshrec.files.options import FileError
 from freshrec.files.parts import Part
 from freshrec.settings.events import plain_name
+
+_MOST_APART = 10
 
 
 @dataclass
@@ -40,6 +43,29 @@ def tables_in(subject: str, parts: list[Part], opener: Opener) -> list[list[Part
     # A table that is much like a wanted one is read too, so as to stop at what it lacks.
     read = [t for t in tables if not wanted or t in wanted or _resembles(t, wanted, opener.chooser)]
     return [table.parts for table in read]
+
+
+def joined(tables: list[list[Part]], opener: Opener) -> list[list[Part]]:
+    """With each long run of alike tables as one, as when a shell has expanded `parts/*.csv`.
+
+    A few files stay apart, since they may be from systems that write dates in different ways.
+    """
+    if len(tables) <= _MOST_APART:
+        return tables
+
+    def likeness(parts: list[Part]) -> object:
+        if not parts[0].path.is_file():
+            return object()
+        with opener.open(parts[0]) as (head, _):
+            if head.kind == "empty" or "op" in head.names:  # an operation's id may cover its file
+                return object()
+            return head.format, head.names
+
+    found = []
+    for _, run in groupby(tables, likeness):
+        alike = list(run)
+        found += [list(chain.from_iterable(alike))] if len(alike) > _MOST_APART else alike
+    return found
 
 
 def _grouped(parts: list[Part], opener: Opener) -> list[_Table]:
