@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Floats, Longs, Records, Rows, cut
+from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows, cut
 from freshrec.engine.blend import inputs, leaders, newcomers
 from freshrec.engine.blend.lists import score_catalogue
 from freshrec.engine.model_state import State
@@ -186,11 +186,13 @@ class Queries:
             model = self._state.model
             return online.predict(model.factors, int(slots[0]), item, float(model.clock[0]["now"]))
 
-    def packed_profiles(self, users: Rows, parts: Personal) -> tuple[list[bytes], list[bytes]]:
+    def packed_profiles(
+        self, users: Rows, parts: Personal, brief: Flags | bool = False
+    ) -> tuple[list[bytes], list[bytes]]:
         """Each user's profile, and the history before its `recent`.
 
         A long history runs on into `recent`, to a whole number of windows. New items then change
-        it only once a window.
+        it only once a window. A `brief` user without ratings loses the factors' random start.
         """
         with self._state.awake(users) as slots:
             model, window = self._state.model, self._state.settings.window
@@ -198,6 +200,8 @@ class Queries:
             steps = model.recent_items.user_steps[slots, : recent_items.LENGTH].astype(np.int32) - 1
             vectors = kernels.user_vectors(model, slots)
             last_times = model.recent_items.user_last[slots].tolist()
+        rank = self._state.settings.rank
+        vectors[brief & (vectors[:, rank + 3] == 1), :rank] = 0  # the newness of such a user
         lengths = np.diff(ends, prepend=0)
         older = np.maximum(lengths - window, 0)
         profiles = map(

@@ -10,7 +10,7 @@ MOST_ITEMS = 5
 
 _BYTES = 434  # with the headers, one of the sizes that Redis allocates
 _LEAST_CANDIDATES = 40
-_NEXT_SHARE = 0.36  # of those
+_NEXT_CANDIDATES = 14  # of those, which is a first page. All others are for `later`.
 
 
 def without_candidates(parts: Personal, brief: Flags) -> Personal:
@@ -25,7 +25,7 @@ def profiles(bare: list[bytes], parts: Personal, places: Longs, shared: Floats) 
     """
     room = (_BYTES - np.array(list(map(Profile.brief_size, bare)))) // BRIEF.itemsize
     room = np.maximum(room, _LEAST_CANDIDATES)
-    nexts = (room * _NEXT_SHARE).astype(np.int64)
+    nexts = np.full(len(bare), _NEXT_CANDIDATES)
     kept = (
         _leading(parts.next, places, shared[AWAY], nexts),
         _leading(parts.later, places, shared[LATER_VISIT], room - nexts),

@@ -106,7 +106,8 @@ class Publication:
         )
         names = map(self._public_ids, rows.tolist(), ids.at(rows))
         recs = [documents.recommendations(each, now, stamp) for each in lists]
-        profiles, histories = queries.packed_profiles(rows, brief.without_candidates(parts, short))
+        bare_parts = brief.without_candidates(parts, short)
+        profiles, histories = queries.packed_profiles(rows, bare_parts, short)
         if len(places := np.flatnonzero(short)):
             shared = (self._last_view or self.view()).shared.blend
             bare = [profiles[place] for place in places.tolist()]

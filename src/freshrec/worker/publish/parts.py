@@ -22,7 +22,7 @@ from freshrec.worker.publish.budget import Budget
 Writes = Generator[Sequence[Command], None, None]
 
 _MOST_PATCHES = 256  # which a new reader has to apply
-_BYTES_A_SECOND, _SAVED_BYTES = 5e3, 4e6  # for whole values, so that a small one is mostly exact
+_BYTES_A_SECOND, _SAVED_BYTES = 5e3, 2e6  # for whole values, so that a small one is mostly exact
 _BYTES_A_QUIET_SECOND = 200e3  # a value of this size is sent whole after a pause of a second
 
 
@@ -76,8 +76,7 @@ class Part:
                 self._sent, self.exact = summary, False
                 return _no_writes()
         self._sent, self._size = None, sum(getattr(field, "nbytes", 0) for field in value)
-        if sent and (saved or self._may_hurry):
-            (self._saved if saved else self._budget.reserve).spend(self._size)
+        (self._budget.reserve if self._may_hurry and not saved else self._saved).spend(self._size)
         return self._whole(self._lineage.part_writes(self.name, value), summary)
 
     def _whole(self, writes: Writes, summary: patches.Summary) -> Writes:
