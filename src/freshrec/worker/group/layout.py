@@ -68,7 +68,8 @@ class Layout:
             for each in self._live()
             if each.health["partitions"] and each.health["snapshot_age"] is not None
         ]
-        return self.standing == "writing" and not shard.without([self._shard, *heirs])
+        in_charge = self.standing == "writing" and self._clock.now() < self.lease_until
+        return in_charge and not shard.without([self._shard, *heirs])
 
     def _standing(self, *, able: bool) -> Standing:
         wall_time, ours = self._clock.wall(), self._shard
