@@ -108,6 +108,11 @@ class _Draft:
             _write_vectors(folder / _VECTORS / part, export.vectors(engine), source)
         self.flags = self._types.flags()
         self.notes.append(f"They are from {source.path}.")
+        if waiting := sum(map(source.gives, engine.learned.awaited)):
+            self.notes.append(
+                f"{waiting:,} merged users in it still await older entries from another shard, "
+                "which are left out. Dump again once `freshrec status` shows none."
+            )
         if state.last_arrival:
             when = f"{datetime.fromtimestamp(state.last_arrival, UTC):%Y-%m-%d %H:%M:%S} UTC"
             self.notes.append(f"Its last message reached the log at {when}.")

@@ -36,6 +36,7 @@ class State:
         self.model = model.create(settings)
         self.scratch = model.new_scratch(settings)
         self.shard = WHOLE  # the users who are kept for good
+        self.awaited: dict[str, list[str]] = {}  # by account: as `carry` says
         self.users = Users(erasure_key)
         self.catalogue = Catalogue()
         self.attribute_sources: dict[str, Records] = {}  # by name, an `item_flags.SOURCE` a row

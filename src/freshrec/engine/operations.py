@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from freshrec.engine import item_updates, learn, removal
+from freshrec.engine import carry, item_updates, learn, removal
 from freshrec.engine.changes import Changes
 from freshrec.engine.model_state import State
 from freshrec.engine.state import history_reader, slots
@@ -43,7 +43,9 @@ def merge(state: State, visitor_id: str, account_id: str, time: float, changes: 
     account = user_row(state, account_id, time)
     if users.rows.get(visitor_id) == account:
         return
-    names = [visitor_id]
+    names, lacking = [visitor_id], carry.lacking(state, account_id)
+    if not is_alias:
+        lacking += carry.lacking(state, visitor_id)
     if visitor is not None and is_alias:
         # A shared device: the visitor's past stays with the first account.
         users.aliases[visitor].remove(visitor_id)
@@ -55,6 +57,7 @@ def merge(state: State, visitor_id: str, account_id: str, time: float, changes: 
         state.showings.merge(visitor, account, users.ids[account])
         _give_up(state, visitor, heir, changes)
     users.add_aliases(account, names)
+    carry.expect(state, account_id, lacking)
     changes.merged += names
     changes.touch([account], [])
 
@@ -76,6 +79,7 @@ def forget(state: State, user_id: str, time: float, changes: Changes) -> None:
         return
     for name in names:
         users.cutoffs.raise_to(users.erasure_hash(name), float(time))
+    state.awaited.pop(names[0], None)
     changes.removed += names
     changes.forgotten += 1
 

@@ -1,9 +1,11 @@
 """Taking an item from a user, a user from the model, and one user's items to another."""
 
+from typing import Any
+
 import numpy as np
 
 from freshrec.engine import counts
-from freshrec.engine.jit.decorators import kernel, of_fixed_types
+from freshrec.engine.jit.decorators import inlined, kernel, of_fixed_types
 from freshrec.engine.model import Model
 from freshrec.engine.ratings import online
 from freshrec.engine.signals import popularity
@@ -47,27 +49,29 @@ def move(model: Model, visitor: int, account: int) -> None:
     while source >= 0:
         given = history.entries[source]
         if histories.has(given, PRESENT):
-            item, time = histories.item_of(given), given["time"]
-            value = float(np.float64(given["value"]))
-            place = histories.place_for(history, account, item)
-            rating, weight = np.nan, value
-            if histories.has(given, RATED):
-                rating, weight = (
-                    value,
-                    -1.0 if history.entry_marks[source] & histories.VETOED else 1,
-                )
+            place = histories.place_for(history, account, histories.item_of(given))
             popularity.move_credit(credits, source, place)
             counts.take_back(model, visitor, source)
-            histories.note_type(history, place, history.entry_marks[source] & STAYS != 0)
-            stands = histories.record(history, place, rating, weight, time)
-            history.entry_marks[place] |= history.entry_marks[source] & SEVERAL
-            entry = history.entries[place]
-            if not counts.is_favoured(model, place):
-                counts.take_back(model, account, place)
-                popularity.take_back(model, account, place)
-            elif not histories.has(entry, COUNTED):
-                counts.enter(model, account, place, -1, histories.first_time(given))
-            if stands and not model.rules.ratings_only:
-                liked = liking.of_entry(model.factors, entry)
-                recent_items.push(model.recent_items, account, item, liked, time)
+            join(model, account, place, given, history.entry_marks[source])
         source = histories.after(history, source)
+
+
+@inlined
+def join(model: Model, user: int, place: int, given: Any, marks: int) -> None:
+    """Apply another entry of the same item, with its marks, to the user's pair at this place."""
+    history, time = model.history, given["time"]
+    rating, weight = np.nan, float(np.float64(given["value"]))
+    if histories.has(given, RATED):
+        rating, weight = weight, -1.0 if marks & histories.VETOED else 1.0
+    histories.note_type(history, place, marks & STAYS != 0)
+    stands = histories.record(history, place, rating, weight, time)
+    history.entry_marks[place] |= marks & SEVERAL
+    entry = history.entries[place]
+    if not counts.is_favoured(model, place):
+        counts.take_back(model, user, place)
+        popularity.take_back(model, user, place)
+    elif not histories.has(entry, COUNTED):
+        counts.enter(model, user, place, -1, histories.first_time(given))
+    if stands and not model.rules.ratings_only:
+        liked = liking.of_entry(model.factors, entry)
+        recent_items.push(model.recent_items, user, histories.item_of(entry), liked, time)

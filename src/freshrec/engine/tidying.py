@@ -130,24 +130,26 @@ def _expire_users(state: State, now: float, changes: Changes) -> bool:
     records, in_use = state.model.slots.row_records[: len(users)], users.ids.in_use()
     own = state.shard.owns_hashes(records["seed"]) & in_use
     expired = in_use & (records["last"] < now - (ttl or np.inf))
-    reported = np.flatnonzero(expired & own)
+    rows = np.flatnonzero(expired).astype(np.int32)
+    reported = rows[own[rows] | _have_aliases(state, rows)]  # an alias may be this shard's
     changes.expired += users.ids.at(reported)
     changes.expired += [name for row in reported.tolist() for name in users.aliases.get(row, ())]
-    rows = np.flatnonzero(expired).astype(np.int32)
-    guests = _departed_guests(state, own, in_use & ~own & ~expired, now)
+    others = np.flatnonzero(in_use & ~own & ~expired).astype(np.int32)
+    # Every shard knows who is who, and who is in which variant, so that all merge them alike.
+    lasting = _have_aliases(state, others) | state.showings.in_experiments(others)
+    holding = others[~lasting | (records["place"][others] != 0)]
+    guests = _departed_guests(state, int(own.sum()), holding, now)
     had_slots = state.release(np.append(rows, guests))
-    # An account's names stay, so that every shard knows who is who.
-    state.drop(np.append(rows, guests[~_have_aliases(state, guests)]), changes)
+    state.drop(np.append(rows, guests[~np.isin(guests, others[lasting])]), changes)
     return had_slots
 
 
-def _departed_guests(state: State, own: Flags, others: Flags, now: float) -> Rows:
+def _departed_guests(state: State, own: int, guests: Rows, now: float) -> Rows:
     """Of other shards' users. One with an alias of this shard stays, to take that id's events."""
-    records, aliases = state.model.slots.row_records[: len(own)], state.users.aliases
-    guests = np.flatnonzero(others & (records["place"] != 0)).astype(np.int32)
+    records, aliases = state.model.slots.row_records, state.users.aliases
     last = records["last"][guests]
     gone = last < now - _STAY
-    if len(guests) > (most := max(int(_GUESTS_A_USER * own.sum()), _LEAST_GUESTS)):
+    if len(guests) > (most := max(int(_GUESTS_A_USER * own), _LEAST_GUESTS)):
         gone |= _before_latest(last, most) & (last < now - _LEAST_STAY)
     for index in np.flatnonzero(gone & _have_aliases(state, guests)).tolist():
         gone[index] = not any(map(state.shard.owns, aliases[guests[index]]))

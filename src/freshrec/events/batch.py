@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from freshrec.arrays import Doubles, Hashes, Longs
 from freshrec.events.schema import ItemUpdate as ItemUpdate
+from freshrec.events.transfers import Transfer
 
 TypeCodes = NDArray[np.int32]
 
@@ -66,7 +67,7 @@ class Rejected(NamedTuple):
     detail: str
 
 
-Op = ItemUpdate | Unrate | Merge | Forget | Retrain | Shown | Rebuild | Rejected
+Op = ItemUpdate | Unrate | Merge | Forget | Retrain | Shown | Rebuild | Transfer | Rejected
 OpRow = tuple[str, str, Op, float, int]
 """The user, item, operation, time and key of a row that is no interaction."""
 

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from freshrec.arrays import Doubles
-from freshrec.events import fields, operations, schema, shown
+from freshrec.events import fields, operations, schema, shown, transfers
 from freshrec.events.batch import Batch, OpRow, Rejected, Shown
 from freshrec.events.columns import Columns
 from freshrec.events.fields import MAX_MESSAGE_BYTES, InvalidEventError
@@ -62,7 +62,7 @@ class Decoder:
     ) -> Batch:
         """One row a message. `arrivals` are the log's timestamps, in Unix seconds.
 
-        A rebuild order is rejected unless `rebuilds`, which is for the worker's own topic.
+        Rebuild orders and transfers are rejected unless `rebuilds`, for the worker's own topic.
         """
         values: list[Any] = list(messages)
         documents: Iterable[object] = map(parse, values)
@@ -139,6 +139,8 @@ def _operation(document: object, arrival: float, rebuilds: bool) -> OpRow:
         time = fields.event_time(given.get("ts"), arrival)
         if rebuilds and given["op"] == "rebuild":
             return "", "", operations.rebuild_order(document, arrival), arrival, 0
+        if rebuilds and given["op"] in transfers.OPS:
+            return "", "", transfers.from_json(document), arrival, 0
         user, item, op, key = operations.from_json(given)
     except InvalidEventError as error:
         return "", "", Rejected(error.reason, str(error)), arrival, 0

@@ -16,13 +16,13 @@ LIVE_SECONDS = 10.0
 
 MAX_REJECTIONS = 200
 MAX_REJECTED_BYTES = 2000
+MERGE_MARKS = 1024
 
 HEADER = struct.Struct("<II")
 """The lineage and the generation, in front of every profile, history and item record."""
 
 _POINTER = HEADER.pack(0, 0)  # no lineage is 0
 _SHORT_ID = 3
-_MERGE_MARKS = 1024
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
@@ -79,7 +79,7 @@ class Manifest(NamedTuple):
 
 def merge_mark(user_id: str) -> int:
     """Many ids have the same, so that a manifest names nobody and stays short."""
-    return xxh3_64_intdigest(user_id.encode()) % _MERGE_MARKS
+    return xxh3_64_intdigest(user_id.encode()) % MERGE_MARKS
 
 
 def pointer_to(user_id: str) -> bytes:

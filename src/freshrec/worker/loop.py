@@ -24,6 +24,7 @@ from freshrec.worker.checkpoint.state import State
 from freshrec.worker.clock import Clock
 from freshrec.worker.consume.consumer import Arrived, Consumer
 from freshrec.worker.errors import WorkerError
+from freshrec.worker.group.carrier import Carrier
 from freshrec.worker.group.lease import NO_TERM, Ownership
 from freshrec.worker.group.peers import Group
 from freshrec.worker.publish.publisher import Publisher
@@ -68,6 +69,8 @@ class Loop:
         periods = model.refresh_period, max(model.refresh_period, _IDLE_LIST_SECONDS)
         deadlines = Deadlines(*(min(each, settings.erasure_period) for each in periods))
         self.publisher = Publisher(state, store, deadlines, clock, metrics)
+        self._carrier = Carrier(state, log, self._group.name, self._group.layout, clock)
+        self.publisher.merging = self._carrier.merging
         self._saver = Saver(state, folder, log, settings, self._group.layout, clock, metrics)
         self._retrainer = Retrainer(state, settings.retrain_period, clock, metrics, folder.path)
         self._scores = Scorekeeper(state.engine, settings.judge_every, clock, metrics)
@@ -84,11 +87,13 @@ class Loop:
     def step(self) -> list[Rebuild]:
         """Go round once. Returns new orders to rebuild, after which this loop must be closed."""
         if arrived := self._read():
-            changes = self._learn(arrived)
+            changes = self._carrier.receive(arrived.transfers, self._learn(arrived))
             self.publisher.mark(changes, arrived.arrival, behind=self._behind)
             known = self.state.records.order_ids
             if orders := {order.id: order for order in arrived.orders if order.id not in known}:
                 return list(orders.values())
+        if covers(position := self._consumer.position, self._first_ends):
+            self._carrier.send(position, self._group.membership, behind=self._behind)
         self._retrain_if_due()
         self._flush()
         if not self._group.disagreement:
@@ -236,6 +241,7 @@ class Loop:
             *(source.problem for source in self._consumer.sources.values()),
             self._store_problem,
             saver.problem,
+            self._carrier.problem,
         ]
         if status == "behind":
             problems.append("Events arrive faster than they are learned, so lists are late.")
@@ -249,6 +255,8 @@ class Loop:
             shard=state.shard.index,
             shards=state.shard.count,
             missing_shards=[each.index for each in self._group.layout.missing()],
+            merging=len(engine.learned.awaited),
+            merge_wait=self._carrier.wait_seconds,
             store_epoch=xxh3_64_hexdigest(term.store_epoch.encode()),
             events=engine.counts["events"],
             events_per_second=scores.events_per_second(),

@@ -169,6 +169,13 @@ class Showings:
             self.experiments.add(runs.of_user(self._tallies, user), -1)
             self.expire(np.array([user], np.int32))
 
+    def in_experiments(self, users: Rows) -> Flags:
+        """Whether each user is in one that is running."""
+        heads, found = self._tallies.heads, np.zeros(len(users), np.bool_)
+        known = users < len(heads)
+        found[known] = heads["length"][users[known]] > 0
+        return found
+
     def expire(self, users: Rows) -> None:
         """These users are gone, and their rows may be reused. What they did stays in the totals."""
         for table in self._items, self._tallies:

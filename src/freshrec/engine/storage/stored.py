@@ -33,6 +33,7 @@ def write(state: State) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     meta = {
         "settings": settings.model_dump(mode="json", include=set(ModelSettings.model_fields)),
         "users": users,
+        "awaited": state.awaited,
         "shard": [state.shard.count, state.shard.index],
         "items": catalogue.ids,
         "titles": sorted(catalogue.titles.items()),
@@ -98,6 +99,7 @@ def read(
 
 def _read_ids(state: State, meta: Mapping[str, Any]) -> None:
     state.shard = Shard(*meta.get("shard", ()))
+    state.awaited = {account: list(names) for account, names in meta.get("awaited", {}).items()}
     state.item_ids.add(meta["items"])
     for item_id in meta["items"]:
         state.catalogue.row_for(item_id)

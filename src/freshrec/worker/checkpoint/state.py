@@ -153,6 +153,7 @@ class State:
         """Keep for good only the users of `shard`, which lies within the present one."""
         if shard != self.shard:
             self.engine.narrow(shard)
+            self.engine.tidy()
             self.version += 1
 
     def learn(self, arrived: Arrived, judge_every: int) -> Changes | None:

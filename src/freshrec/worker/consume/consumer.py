@@ -11,6 +11,7 @@ import numpy as np
 
 from freshrec.events.batch import Forget, Rebuild, Rejected, Retrain, Shown
 from freshrec.events.decoder import Decoder
+from freshrec.events.transfers import Transfer
 from freshrec.log import Chunk, Feed, Identity, LogOutage, Partition, Position, covers
 from freshrec.settings.registry import RegistrySettings
 from freshrec.store import Rejection
@@ -29,7 +30,7 @@ _BYTES_AT_ONCE = 1 << 20  # a fetch of compressed arrays may hold millions of ev
 
 class _Order(NamedTuple):
     offset: int
-    order: Rebuild
+    order: Rebuild | Transfer
 
 
 _Noted = TypeVar("_Noted", Rejection, _Order)
@@ -41,6 +42,7 @@ class Arrived(NamedTuple):
     events: Merged | None
     rejections: list[Rejection]
     orders: list[Rebuild]
+    transfers: list[Transfer]
     position: Position
     identity: Identity
     last_arrival: float  # of any message so far that was learned or left out
@@ -111,10 +113,11 @@ class Consumer:
         if self.position == before and self._identity == known:
             return None
         rejections = sorted(self._passed(self._rejections), key=lambda rejection: rejection.time)
-        orders = [each.order for each in self._passed(self._new_orders)]
-        return Arrived(
-            events, rejections, orders, self.position, self._identity, self._last_arrival
-        )
+        noted = [each.order for each in self._passed(self._new_orders)]
+        orders = [each for each in noted if isinstance(each, Rebuild)]
+        transfers = [each for each in noted if not isinstance(each, Rebuild)]
+        places = self.position, self._identity, self._last_arrival
+        return Arrived(events, rejections, orders, transfers, *places)
 
     def fetch_ends(self) -> Position | None:
         """Each partition's end, asked for now. None in an outage."""
@@ -199,7 +202,7 @@ class Consumer:
             self._merger.add(partition, self._without_orders(partition, piece))
 
     def _without_orders(self, partition: Partition, piece: Piece) -> Piece:
-        """Without the orders to rebuild, which are noted, and what earlier orders leave out."""
+        """Without orders to rebuild and transfers, which are noted, and what orders leave out."""
         batch, offsets, arrivals = piece
         if not batch.ops and not self._orders:
             return piece
@@ -208,11 +211,11 @@ class Consumer:
         for row, op in batch.ops.items():
             if type(op) is Shown:
                 continue
-            if isinstance(op, Forget | Rejected | Rebuild):
+            if isinstance(op, Forget | Rejected | Rebuild | Transfer):
                 dropped[row] = False  # these hold, even inside a range that is left out
             if isinstance(op, Retrain) or op == Forget(imported=False):
                 batch.times[row] = arrivals[row]  # whatever the sender's clock said
-            elif isinstance(op, Rebuild):
+            elif isinstance(op, Rebuild | Transfer):
                 orders.append(row)
                 self._new_orders[partition].append(_Order(int(offsets[row]), op))
         self.skipped += int(dropped.sum())
