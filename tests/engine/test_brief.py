@@ -14,6 +14,13 @@ from freshrec.ranking.records import Profile
 from freshrec.settings.model import ModelSettings
 
 
+@pytest.fixture(scope="module", autouse=True)
+def as_a_large_site():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("freshrec.engine.query.brief.FEW_USERS", 1000)
+        yield
+
+
 @pytest.fixture(scope="module")
 def engine():
     batch, engine = synthetic.one_visit(12_000, items=1000), Engine(ModelSettings())
@@ -102,8 +109,10 @@ def test_a_reason_adds_up_and_names_the_strongest_signal_and_the_first_source(us
     assert personal > len(users)
 
 
-@pytest.mark.parametrize("settings", [{"idle_list_size": 50}, {"list_size": 50}])
-def test_a_size_that_is_asked_for_holds_for_idle_users_too(engine, settings):
+@pytest.mark.parametrize("settings", [{"idle_list_size": 50}, {"list_size": 50}, {}])
+def test_idle_users_are_whole_on_request_and_on_a_small_site(engine, settings, monkeypatch):
+    if not settings:
+        monkeypatch.setattr("freshrec.engine.query.brief.FEW_USERS", len(engine.users))
     copy = Engine.restore(ModelSettings(**settings), *engine.state())
     (stored,) = Publication(copy).users(np.array([1], np.int32), copy.now)
     assert len(orjson.loads(stored.recs)["items"]) == 50

@@ -77,8 +77,8 @@ class ModelSettings(EventSettings, FactorSettings):
     """Entries in each list stored in Redis. When given alone it also sets `idle_list_size`."""
 
     idle_list_size: int = Field(20, ge=1, le=1000)
-    """The same for a user with at most five items and no event in the last week. At `list_size`
-    or more, such users are stored like any other."""
+    """The same for a user with at most five items and no event in the last week, once there are
+    over 20,000 users. At `list_size` or more, such users are stored like any other."""
 
     refresh_period: Annotated[Seconds, Field(gt=0)] = 900.0
     """The stored lists of users and items with an event in the last week are recomputed at least

@@ -105,11 +105,12 @@ def test_an_emptied_store_is_refilled_from_the_latest_user_back(site):
     assert users_in(keys, "u") == [f"u{n}" for n in range(1, 300)]
 
 
-def test_a_user_who_turns_idle_shrinks_and_grows_again_with_an_event(site):
+def test_a_user_who_turns_idle_shrinks_and_grows_again_with_an_event(site, monkeypatch):
     def sizes():
         profile = site.keyspace.values[site.store.keys.profile + b"u1"]
         return len(site.listed("recs:u1")), len(profile) <= 442
 
+    monkeypatch.setattr("freshrec.engine.query.brief.FEW_USERS", 10)
     site.start(retrain_period=0)
     site.send(*ratings(600, users=30, items=90, seed=1)[30:], {"op": "forget", "user": "u1"})
     site.settle()

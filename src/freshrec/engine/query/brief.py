@@ -7,6 +7,7 @@ from freshrec.engine.query.kernels import Personal, Table
 from freshrec.ranking.records import AWAY, BRIEF, LATER_VISIT, SCORE_STEP, Profile, narrowed
 
 MOST_ITEMS = 5
+FEW_USERS = 20_000  # a model with no more has little to save, and stores all of them whole
 
 _BYTES = 434  # with the headers, one of the sizes that Redis allocates
 _LEAST_CANDIDATES = 40

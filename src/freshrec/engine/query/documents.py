@@ -123,7 +123,8 @@ class Publication:
         times = engine.last_times(rows)
         idle = (times > 0) & (times < engine.now - IDLE_SECONDS)
         wanted = engine.settings.idle_list_size < engine.settings.list_size
-        flags: Flags = few & idle & (wanted and len(engine.catalogue) > 0)
+        wanted &= len(engine.users) > brief.FEW_USERS and len(engine.catalogue) > 0
+        flags: Flags = few & idle & wanted
         return flags
 
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:
