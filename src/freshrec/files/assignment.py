@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from freshrec.events import schema
 from freshrec.files import attributes, cells, time_columns, type_columns, user_columns
 from freshrec.files.columns import Columns
 from freshrec.files.database import Database
@@ -86,6 +87,9 @@ def _headers(source: Source, columns: list[int]) -> str:
 def _describe(database: Database, source: Source, used: Columns, report: FileReport) -> None:
     chooser, taken = source.chooser, set(source.spent).union(*used.values())
     report.mapping = {field: _headers(source, found) for field, found in used.items()}
+    if "op" in used:  # an operation is read whole, and these are its fields
+        own = set(schema.FIELDS) - set(schema.INTERACTION_FIELDS)
+        taken |= {c for c, name in enumerate(source.names) if name in own}
     report.ignored = [name for c, name in enumerate(source.names) if name and c not in taken]
     shown = [
         field for field in used if field in chooser.role.fields and field not in ("guest", "refund")

@@ -1,6 +1,6 @@
 """The experiments that `shown` events have named, and each one's totals."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -153,8 +153,7 @@ class Experiments:
     def restore(self, state: Mapping[str, Any]) -> None:
         self._name_kinds(state["kinds"])
         self.shard = Shard(**state["shard"])
-        experiments: Iterable[Experiment] = (Experiment(**each) for each in state["experiments"])
-        for each in experiments:
+        for each in (Experiment(**fields) for fields in state["experiments"]):
             self._all[each.number] = each
             if not each.ended:
                 self._running.setdefault(each.shelf, []).append(each)

@@ -87,13 +87,12 @@ class Showings:
         users = int(steps.users[start:stop].max(initial=-1)) + 1
         self._items = runs.with_users(self._items, users)
         self._tallies = runs.with_users(self._tallies, users)
-        changed = steps.changed[start:stop], steps.users[start:stop]
+        rows_asked = slice(start, stop)
         while start < stop:
             self._clock = float(steps.clocks[start])
             self._end(experiments.end(self._clock))
-            end = min(
-                int(steps.clocks.searchsorted(experiments.next_end(self._clock), "right")), stop
-            )
+            until = experiments.next_end(self._clock)
+            end = min(int(steps.clocks.searchsorted(until, "right")), stop)
             first, last = run.rows.searchsorted((start, end))
             rows = run.rows[first:last]
             times, clocks = steps.times[rows].tolist(), steps.clocks[rows].tolist()
@@ -102,7 +101,7 @@ class Showings:
             steps.arms[rows] = np.maximum(arms, 0)
             self._count(steps, start, end)
             start, self._clock = end, float(steps.clocks[end - 1])
-        changes.shown_to += changed[1][changed[0]].tolist()
+        changes.shown_to += steps.users[rows_asked][steps.changed[rows_asked]].tolist()
         changes.counted = True
         return refused
 
