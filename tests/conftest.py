@@ -29,7 +29,7 @@ def pytest_xdist_auto_num_workers(config):
 
 def pytest_xdist_setupnodes():
     """Fill the cache of kernels first, or every process would compile them."""
-    subprocess.run([sys.executable, "-c", COMPILE], check=True)
+    subprocess.run([sys.executable, "-c", COMPILE], check=False)  # the tests report a failure
 
 
 def pytest_make_parametrize_id(val, argname):

@@ -1,6 +1,8 @@
 """Trying shelves and rules for a user, and reading an experiment."""
 
 import re
+from contextlib import contextmanager
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -14,7 +16,6 @@ from tests.console.pages import (
     press,
     rewrite,
     send,
-    served,
     settle,
     shows,
     submit,
@@ -22,9 +23,24 @@ from tests.console.pages import (
 )
 
 
-def lists(page, site, path, **query):
-    """The page comes to show the list that the API gives."""
-    wait_until(lambda: items_in(page, "list") == served(site, path, **query), "the list")
+@contextmanager
+def lists(page, path, **query):
+    """The block makes the page ask for this list, and show the answer.
+
+    Asking again is no check: scores move on, and a reader loads taste factors in the background.
+    """
+
+    def is_wanted(response):
+        url = urlsplit(response.url)
+        return (url.path, dict(parse_qsl(url.query))) == (
+            f"/v1/{path}",
+            query | {"explain": "true"},
+        )
+
+    with page.expect_response(is_wanted) as answered:
+        yield
+    items = [entry["item"] for entry in answered.value.json()["items"]]
+    wait_until(lambda: items_in(page, "list") == items, "the list")
 
 
 def user_in(site, variant):
@@ -40,8 +56,8 @@ def report(site, shelf):
 
 def test_a_filter_and_other_rules_are_tried_and_kept_in_the_link(page, site):
     visit(page, site, user="u18")
-    submit(page, "Filter", "year < 1975")
-    lists(page, site, "recommendations", user="u18", filter="year < 1975")
+    with lists(page, "recommendations", user="u18", filter="year < 1975"):
+        submit(page, "Filter", "year < 1975")
     expect(page.locator("#list .attributes")).to_have_text([re.compile(r"^year: 197[0-4] $")] * 10)
 
     submit(page, "Filter", "yaer < 1975")
@@ -51,15 +67,15 @@ def test_a_filter_and_other_rules_are_tried_and_kept_in_the_link(page, site):
 
     page.get_by_text("More parameters").click()
     page.get_by_label("More parameters").fill("arg.genre = crime\n\nk=3\nfields=year")
-    submit(page, "Filter", "tags has $genre")
-    page.reload()
-    lists(page, site, "recommendations", user="u18", filter="tags has crime", k=3)
-    expect(page.locator("#list .main > a").first).to_contain_text("The ")
-    expect(page.get_by_label("Filter")).to_have_value("tags has $genre")
-    request = page.locator("#request").inner_text().removeprefix("GET /")
-    assert [entry["item"] for entry in site.http.get(request).json()["items"]] == items_in(
-        page, "list"
-    )
+    rules = {"filter": "tags has $genre", "arg.genre": "crime", "k": "3", "fields": "year"}
+    with lists(page, "recommendations", user="u18", **rules):
+        submit(page, "Filter", rules["filter"])
+    with lists(page, "recommendations", user="u18", **rules):
+        page.reload()
+    expect(page.locator("#list .main")).to_have_text([re.compile("The .*crime", re.DOTALL)] * 3)
+    expect(page.get_by_label("Filter")).to_have_value(rules["filter"])
+    request = page.locator("#request").inner_text()
+    assert request == f"GET /v1/recommendations?{urlencode({'user': 'u18'} | rules)}"
 
 
 def test_any_shelf_and_variant_is_tried_without_counting_as_shown(page, site):
@@ -67,12 +83,12 @@ def test_any_shelf_and_variant_is_tried_without_counting_as_shown(page, site):
     page.on("request", lambda request: request.method != "GET" and sent.append(request.url))
     user = user_in(site, "classics")
     visit(page, site, user=user)
-    page.get_by_label("Method or shelf").select_option(label="home")
+    with lists(page, "shelves/home", user=user):
+        page.get_by_label("Method or shelf").select_option(label="home")
     shows(page, "list", f"{user} is in variant classics")
-    lists(page, site, "shelves/home", user=user)
-    page.get_by_label("Variant").select_option("ours")
+    with lists(page, "shelves/home", user=user, variant="ours"):
+        page.get_by_label("Variant").select_option("ours")
     shows(page, "list", "A preview of variant ours")
-    lists(page, site, "recommendations", user=user)
     page.get_by_label("Variant").select_option("present")
     shows(page, "list", "your app shows its own list")
 
@@ -81,8 +97,8 @@ def test_any_shelf_and_variant_is_tried_without_counting_as_shown(page, site):
     expect(page.get_by_label("Variant")).to_be_hidden()
     page.get_by_text("More parameters").click()
     page.get_by_label("More parameters").fill("item=i1")
-    press(page, "Try")
-    lists(page, site, "shelves/accessories", user=user, item="i1")
+    with lists(page, "shelves/accessories", user=user, item="i1"):
+        press(page, "Try")
     page.go_back()
     shows(page, "list", "needs an item")
 
