@@ -63,7 +63,11 @@ def click(user, schema_id=1):
 
 
 def problems(worker):
-    status = {"starting": False, "workers": [{"id": "w", **vars(worker.health)}]}
+    status = {
+        "starting": False,
+        "missing_shards": [],
+        "workers": [{"id": "w", **vars(worker.health)}],
+    }
     return " ".join(problems_of(status))
 
 
