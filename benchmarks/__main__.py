@@ -25,6 +25,7 @@ EXTRA = {
     "scale": "the cost of an event and of a list at ten times the size",
     "sizing": "memory and pauses with a million users, beside a formula",
     "idle": "what five million idle users cost; needs 12 GB and --timeout 3600",
+    "churn": "whether a worker and Redis stay level while ids come and go",
     "batch": "a million users' lists in a file, beside recommend_many",
     "files": "reading each kind of file, and refusing one that unpacks too far",
     "retrain_live": "ten million ratings retrain while events keep arriving",
