@@ -19,6 +19,7 @@ _DAYS = _KEPT_DAYS * (
     2 + _TURNOVERS
 )  # the first turnover fills the model, and the next is the level
 _FORGETS_AT_ONCE = 1000
+_REFRESH_SECONDS = 30  # which bounds the wait for each day's lists
 
 
 def run(bench: Bench) -> None:
@@ -43,7 +44,7 @@ def run(bench: Bench) -> None:
 def _sizes(bench: Bench, users: int, items: int, options: tuple[str, ...]) -> np.ndarray:
     rng, start, sizes, sent = np.random.default_rng(0), time.time() - _DAYS * DAY, [], 0
     with Deployment(bench) as deployment:
-        worker = deployment.worker(ALL_CORES, *options)
+        worker = deployment.worker(ALL_CORES, "--refresh-period", _REFRESH_SECONDS, *options)
         worker.until(READY)
         for day in range(_DAYS):
             first_item = day * items if options else 0

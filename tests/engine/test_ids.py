@@ -53,13 +53,24 @@ def test_a_forgotten_id_leaves_the_index_and_its_old_events_do_not_return_it(use
 
 
 @pytest.mark.parametrize("lengths", [[], [0], [1], [0, 0, 3, 0], [50, 1, 0, 7]])
-def test_pairs_are_the_json_that_orjson_writes(lengths):
+@pytest.mark.parametrize(("kept", "form"), [(2, "f"), (4, "g"), (6, "g")])
+def test_pairs_are_json_with_the_digits_that_python_prints(lengths, kept, form):
     rng, total = random.Random(len(lengths)), sum(lengths)
     ids = rng.sample(some_ids(rng, total, LETTERS + "\0"), total)
-    numbers = rng.choices([0.0, -1.25, 3e-7, 1e21, 12345.678], k=total)
-    written = pairs_json.arrays(ids, np.array(numbers), np.array(lengths, np.int64))
-    pairs = zip(ids, numbers, strict=True)
-    assert orjson.dumps(written) == orjson.dumps([[next(pairs) for _ in range(n)] for n in lengths])
+    names, rows = pairs_json.Names(ids[:2]), np.array(rng.sample(range(total), total), np.int32)
+    for start in range(2, total, 9):
+        names.extend(ids[start : start + 9])
+    odd = [0.0, -0.001, 1.0, 100.0, 0.99999, 3e-21, 9.9999e-5]
+    drawn = [rng.uniform(-1, 1) * 10 ** rng.randint(-6, 3) for _ in range(total)]
+    numbers = np.array((odd + drawn)[:total], np.float32)
+    rounded = [float(f"{number:.{kept}{form}}") for number in numbers.tolist()]
+    given = numbers, pairs_json.Digits(kept, form == "g"), np.array(lengths, np.int64)
+    for more, expected in [
+        ((), iter(rounded)),
+        ((names, rows), ([ids[row], each] for row, each in zip(rows, rounded, strict=True))),
+    ]:
+        written = orjson.loads(orjson.dumps(pairs_json.arrays(*given, *more)))
+        assert written == [[next(expected) for _ in range(n)] for n in lengths]
 
 
 @pytest.mark.parametrize("ids", [("order-1", "file:=a7order-1"), ("file:=a7order-1", "order-1")])

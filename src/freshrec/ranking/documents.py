@@ -25,7 +25,7 @@ def recommendations(items: orjson.Fragment, as_of: float, wall_time: float) -> b
 
 
 def neighbours(
-    items: orjson.Fragment, count: int, pairs: list[float], as_of: float, wall_time: float
+    items: orjson.Fragment, count: int, pairs: orjson.Fragment, as_of: float, wall_time: float
 ) -> bytes:
     return orjson.dumps(
         {"items": items, "count": count, "pairs": pairs, "as_of": as_of, "published_at": wall_time}

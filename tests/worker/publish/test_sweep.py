@@ -168,3 +168,17 @@ def test_new_rows_for_the_items_begin_a_lineage_and_the_old_one_goes(site):
         assert site.until(dropped) < 2
     assert statuses == {"ready"}
     assert len(site.keyspace.values) == size and len(site.store.heartbeats()) == 1
+
+
+def test_pauses_finish_a_lap_early_only_while_the_reserve_lasts(site, monkeypatch):
+    monkeypatch.setattr("freshrec.worker.publish.budget._RESERVE_BYTES", 5e6)
+    site.start(retrain_period=0)
+    site.send(*visitors("u", 300, 1))
+    site.settle()
+    keys, counts = written_keys(site), []
+    for number in range(12):
+        site.send({"user": "busy", "item": f"i{number}"})
+        site.run(1)
+        counts.append(len(users_in(keys, "u")))
+        keys.clear()
+    assert counts[0] > 250 and sum(counts[6:]) < 100

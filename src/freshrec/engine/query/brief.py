@@ -19,13 +19,14 @@ def without_candidates(parts: Personal, brief: Flags) -> Personal:
     return parts._replace(next=nexts, later=later)
 
 
-def profiles(bare: list[bytes], parts: Personal, places: Longs, shared: Floats) -> list[bytes]:
-    """Give these profiles the candidates, from `places` of `parts`, that have room in them.
+def profiles(bare: list[bytes], parts: Personal, brief: Flags, shared: Floats) -> list[bytes]:
+    """Give the profiles of the `brief` users those of their candidates that have room.
 
     `shared` is a recent `Shared.blend`.
     """
     room = (_BYTES - np.array(list(map(Profile.brief_size, bare)))) // BRIEF.itemsize
     room = np.maximum(room, _LEAST_CANDIDATES)
+    places = np.flatnonzero(brief)
     nexts = np.full(len(bare), _NEXT_CANDIDATES)
     kept = (
         _leading(parts.next, places, shared[AWAY], nexts),

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags, Floats, Longs, Rows
+from freshrec.arrays import Flags, Rows
 from freshrec.engine.query import brief, kernels, pairs_json
 from freshrec.engine.query.api import Queries
-from freshrec.engine.query.kernels import FOR_STORE, Table
+from freshrec.engine.query.kernels import FOR_STORE, Personal, Table
+from freshrec.engine.query.pairs_json import Digits, Names
 from freshrec.engine.signals import taste
 from freshrec.ranking import documents, variety
 from freshrec.ranking.view import View
@@ -26,9 +27,9 @@ IDLE_SECONDS = 7 * 86_400.0
 USERS_MATRIX = "factors"
 """The one of `Publication.matrices` that stored vectors need in their own generation."""
 
-_SCORE_DECIMALS = 2
-_DIGITS = 4
-_USER_DIGITS = 6  # the reader computes `user_cf` from these similarities
+_SCORES = Digits(2, significant=False)
+_WEIGHTS = Digits(4, significant=True)
+_USER_WEIGHTS = Digits(6, significant=True)  # the reader computes `user_cf` from these
 
 
 class UserDocuments(NamedTuple):
@@ -51,6 +52,7 @@ class Publication:
         self._queries = Queries(engine.learned)
         self.item_factors = self._queries.item_factors
         self._last_view: View | None = None
+        self._item_names, self._numbering = Names(), engine.learned.numbering
         # By name, what readers multiply users' vectors with: a NamedTuple of arrays and JSON
         # values, of any size. Each is published for every generation. See `Replica.matrix`.
         self.matrices: dict[str, Callable[[], Sequence[Any]]] = {
@@ -83,39 +85,42 @@ class Publication:
             return self._users(rows, wall_time)
 
     def _users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
-        engine, queries = self.engine, self._queries
-        parts, stamp = kernels.new_personal(len(rows)), round(wall_time, 3)
-        size, now, ids = engine.settings.list_size, engine.now, engine.users.ids
-        items, scores, lengths = queries.plain_rows(
-            rows, "blend", FOR_STORE, parts, size, wall_time
-        )
-        short, share = self._are_brief(rows), engine.settings.idle_list_size / size
-        lengths = np.where(short, np.minimum(lengths, engine.settings.idle_list_size), lengths)
-        listed = Table(items, lengths).filled()
-        rounded = scores[listed].astype(np.float64).round(_SCORE_DECIMALS)
-        lists = pairs_json.arrays(queries.item_ids(items[listed]), rounded, lengths)
-        near = queries.user_neighbours(rows)
-        similar = self._neighbours(
-            near,
-            near.filled(),
-            np.where(short, min(math.ceil(engine.settings.user_neighbours * share), size), size),
-            ids.at,
-            queries.counted_items(rows),
-            _USER_DIGITS,
-            stamp,
-        )
-        names = map(self._public_ids, rows.tolist(), ids.at(rows))
-        recs = [documents.recommendations(each, now, stamp) for each in lists]
+        parts, short = kernels.new_personal(len(rows)), self._are_brief(rows)
+        recs = self._recommendations(rows, parts, short, wall_time)
+        similar = self._similar_users(rows, short, wall_time)
         bare_parts = brief.without_candidates(parts, short)
-        profiles, histories = queries.packed_profiles(rows, bare_parts, short)
-        if len(places := np.flatnonzero(short)):
+        profiles, histories = self._queries.packed_profiles(rows, bare_parts, short)
+        if places := np.flatnonzero(short).tolist():
             shared = (self._last_view or self.view()).shared.blend
-            bare = [profiles[place] for place in places.tolist()]
-            for place, each in zip(
-                places, brief.profiles(bare, parts, places, shared), strict=True
-            ):
-                profiles[place] = each
+            filled = brief.profiles([profiles[place] for place in places], parts, short, shared)
+            for place, profile in zip(places, filled, strict=True):
+                profiles[place] = profile
+        names = map(self._public_ids, rows.tolist(), self.engine.users.ids.at(rows))
         return list(map(UserDocuments, names, recs, similar, profiles, histories))
+
+    def _recommendations(
+        self, rows: Rows, parts: Personal, short: Flags, wall_time: float
+    ) -> list[bytes]:
+        """Writes `parts`."""
+        settings, now, stamp = self.engine.settings, self.engine.now, round(wall_time, 3)
+        items, scores, lengths = self._queries.plain_rows(
+            rows, "blend", FOR_STORE, parts, settings.list_size, wall_time
+        )
+        lengths = np.where(short, np.minimum(lengths, settings.idle_list_size), lengths)
+        listed = Table(items, lengths).filled()
+        lists = pairs_json.arrays(scores[listed], _SCORES, lengths, self._names(), items[listed])
+        return [documents.recommendations(each, now, stamp) for each in lists]
+
+    def _similar_users(self, rows: Rows, short: Flags, wall_time: float) -> list[bytes]:
+        settings, near = self.engine.settings, self._queries.user_neighbours(rows)
+        size = settings.list_size
+        few = min(math.ceil(settings.user_neighbours * settings.idle_list_size / size), size)
+        near = near._replace(lengths=np.minimum(near.lengths, np.where(short, few, size)))
+        shown = near.filled()
+        names = Names(self.engine.users.ids.at(near.records["row"][shown]))
+        near.records["row"][shown] = np.arange(len(names))
+        counts = self._queries.counted_items(rows)
+        return self._neighbours(near, shown, names, counts, _USER_WEIGHTS, wall_time)
 
     def _are_brief(self, rows: Rows) -> Flags:
         engine = self.engine
@@ -139,39 +144,35 @@ class Publication:
                 kept = variety.one_of_each_group(catalogue, others, rows[index : index + 1])
                 shown[index, np.delete(places, kept)] = False
         counts = self.engine.learned.model.signals.item_neighbours.item_users[rows]
-        stamp = round(wall_time, 3)
-        most = np.full(len(rows), self.engine.settings.list_size)
-        similar = self._neighbours(near, shown, most, queries.item_ids, counts, _DIGITS, stamp)
-        return list(map(ItemDocuments, queries.item_ids(rows), similar, records))
+        shown &= shown.cumsum(axis=1) <= self.engine.settings.list_size
+        similar = self._neighbours(near, shown, self._names(), counts, _WEIGHTS, wall_time)
+        ids = map(catalogue.ids.__getitem__, rows.tolist())
+        return list(map(ItemDocuments, ids, similar, records))
+
+    def _names(self) -> Names:
+        """Of all items."""
+        if self._numbering != self.engine.learned.numbering:
+            self._item_names, self._numbering = Names(), self.engine.learned.numbering
+        self._item_names.extend(self.engine.catalogue.ids[len(self._item_names) :])
+        return self._item_names
 
     def _neighbours(
         self,
         near: Table,
         shown: Flags,
-        most: Longs,
-        named: Callable[[Rows], list[str]],
+        names: Names,
         counts: Rows,
-        digits: int,
-        stamp: float,
+        digits: Digits,
+        wall_time: float,
     ) -> list[bytes]:
-        """A document for each run, with the first `most` of its `shown` places."""
-        shown = shown & (shown.cumsum(axis=1) <= most[:, None])
+        """A document for each run, with its `shown` places."""
         rows, weights, pairs = (
             near.records[field][shown] for field in ("row", "similarity", "pairs")
         )
-        lengths, now = shown.sum(axis=1), self.engine.now
-        lists = pairs_json.arrays(named(rows), _shortened(weights, digits), lengths)
-        sums, ends = _shortened(pairs, _DIGITS).tolist(), lengths.cumsum().tolist()
+        lengths, now, stamp = shown.sum(axis=1), self.engine.now, round(wall_time, 3)
+        lists = pairs_json.arrays(weights, digits, lengths, names, rows)
+        sums = pairs_json.arrays(pairs, _WEIGHTS, lengths)
         return [
-            documents.neighbours(items, count, sums[start:end], now, stamp)
-            for items, count, start, end in zip(
-                lists, counts.tolist(), [0, *ends], ends, strict=False
-            )
+            documents.neighbours(items, count, pair_sums, now, stamp)
+            for items, count, pair_sums in zip(lists, counts.tolist(), sums, strict=True)
         ]
-
-
-def _shortened(values: Floats, digits: int) -> Doubles:
-    """Values of 0 or more, rounded so that they print briefly."""
-    scale = 10.0 ** np.maximum(digits - 1 - np.floor(np.log10(values.clip(1e-30), dtype=float)), 0)
-    shortened: Doubles = np.rint(values * scale) / scale
-    return shortened

@@ -158,7 +158,7 @@ class Publisher:
             users = np.append(changes.users, np.array(changes.shown_to, np.int32))
             touched = Touched(users, changes.items, changes.removed + aliases, changes.renumbered)
         self._journal.add(self._state.position, touched, now)
-        self._budget.event_at = now
+        self._budget.note_events(len(changes.errors) if changes else 0)
         if not changes:
             return
         if changes.freed:
