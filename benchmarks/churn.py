@@ -28,7 +28,7 @@ def run(bench: Bench) -> None:
         f"{users:,} new users a day of event time have one visit each, and go after {_KEPT_DAYS} "
         f"days. With the ttls, so do {items:,} items a day. Memory is read each day, once all "
         f"is written. The level is the mean of the second {_KEPT_DAYS} days, and {_TURNOVERS} such "
-        "turnovers follow."
+        "turnovers follow. The worker's is its resident memory without mapped files."
     )
     ttls = "--user-ttl", f"{_KEPT_DAYS}d", "--item-ttl", f"{_KEPT_DAYS}d"
     for name, options in ("both ttls", ttls), ("forget", ()):
@@ -55,7 +55,7 @@ def _sizes(bench: Bench, users: int, items: int, options: tuple[str, ...]) -> np
                 _forget(deployment, (day - _KEPT_DAYS) * users, users)
             _wait_for_rest(deployment, sent)
             used = deployment.redis.call("INFO", "memory")["used_memory"]
-            sizes.append((worker.memory()[0], used))
+            sizes.append((worker.own_memory(), used))
     return np.array(sizes)
 
 

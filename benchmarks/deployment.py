@@ -66,6 +66,12 @@ class Service(Process):
             if pids == self._family():
                 return total, len(pids) > 1
 
+    def own_memory(self) -> int:
+        """Resident bytes that are no file's. Unlike the PSS, other processes do not move them."""
+        return 1024 * int(
+            Path(f"/proc/{self.pid}/status").read_text().split("RssAnon:")[1].split()[0]
+        )
+
     def cpu_seconds(self) -> float:
         """Of the live threads of the process and its children."""
         files = (

@@ -39,7 +39,8 @@ def run(bench: Bench) -> None:
         f"Each user has one visit of one to three events, among {items:,} items, and one in four "
         f"rates them. {active:,} came in the last six days, and the idle ones in the months before "
         "that. A worker starts from a snapshot and fills an empty Redis. The bytes for an idle "
-        "user are the difference between two sizes, in the worker's PSS and Redis's `used_memory`."
+        "user are the difference between two sizes, in Redis's `used_memory` and in the worker's "
+        "resident memory without mapped files."
     )
     sizes = []
     for idle in (round(count * bench.scale) for count in _IDLE_USERS):
@@ -50,7 +51,7 @@ def run(bench: Bench) -> None:
             wait_until(lambda worker=worker: worker.has_said(READY), "the lists", _FILL_SECONDS)
             wait_until(lambda each=deployment: each.health()["settled"], "rest", _FILL_SECONDS)
             used = deployment.redis.call("INFO", "memory")["used_memory"]
-            sizes.append(Sizes(idle, worker.memory()[0], used))
+            sizes.append(Sizes(idle, worker.own_memory(), used))
             table.result("CPU time until every list is written", table.duration(_cpu(worker)))
             table.result("Worker memory", table.size(sizes[-1].worker))
             table.result("Redis memory", table.size(used))
