@@ -26,6 +26,7 @@ EXTRA = {
     "sizing": "memory and pauses with a million users, beside a formula",
     "idle": "what five million idle users cost; needs 12 GB and --timeout 3600",
     "churn": "whether a worker and Redis stay level while ids come and go",
+    "compaction": "the same for the engine and its snapshots, and the pauses of compaction",
     "batch": "a million users' lists in a file, beside recommend_many",
     "files": "reading each kind of file, and refusing one that unpacks too far",
     "retrain_live": "ten million ratings retrain while events keep arriving",
@@ -44,6 +45,7 @@ ON_PUBLIC_LOGS = {
     "fans": "whether fans of a genre get that genre",
     "one_id": "how many top tens one added id can reach",
     "relearning": "the hit rate of a model that is learned again from its histories",
+    "shard_quality": "the lists and the user memory of four shards, beside one worker",
     "anchors": "tuned popularity, ALS and EASE on the tasks of later and random_split",
 }
 SECTIONS = DEFAULT | EXTRA | ON_PUBLIC_LOGS

@@ -154,3 +154,20 @@ def test_every_method_is_at_chance_on_uniformly_random_items():
     margin = 3.3 * math.sqrt(chance * (1 - chance) / len(trace.liked_positions))
     rates = {method: (ranks >= 0).mean() for method, ranks in trace.ranks.items()}
     assert rates == pytest.approx(dict.fromkeys(rates, chance), abs=margin)
+
+
+def test_users_and_items_keep_their_identities_when_others_expire():
+    rng = np.random.default_rng(0)
+    stream = [
+        event(f"u{n // 9 + user}", f"i{n // 30 + item}", 60 * n)
+        for n, (user, item) in enumerate(rng.integers(12, size=(2500, 2)).tolist())
+    ]
+    kept, expiring = (
+        evaluate(decoded(stream), **s) for s in ({}, {"user_ttl": "8h", "item_ttl": "8h"})
+    )
+    assert expiring.engine.learned.numbering > 5 and expiring.users < kept.users / 3
+    assert (expiring.items, expiring.repeats) == (kept.items, kept.repeats)
+    assert expiring.liked_users.tolist() == kept.liked_users.tolist()
+    hits = [(each.ranks["trending"] >= 0).mean() for each in (kept, expiring)]
+    assert hits[1] >= 0.95 * hits[0] > 0.1
+    assert len(expiring.item_events) == len(expiring.engine.catalogue)

@@ -44,7 +44,7 @@ def choose(trace: Trace) -> Examples:
         return [title(item) for item, _ in listed]
 
     rows = np.random.default_rng(0).permutation(np.unique(trace.liked_users))[:_TRIED_USERS]
-    ids = [engine.users.ids[row] for row in rows.tolist() if row >= 0]
+    ids = [trace.user_ids[row] for row in rows.tolist() if row >= 0]
     histories = {user: history for user in ids if user and (history := recommender.export(user))}
     by_length = sorted(histories, key=lambda user: len(histories[user]))
     users = []

@@ -1,7 +1,7 @@
 """Replay a sorted log through the engine, and record how each method would have fared."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from freshrec.arrays import Doubles, Flags, Longs, Rows
 from freshrec.engine.engine import Engine
 from freshrec.engine.query.scoreboard import DEPTH, Frozen
+from freshrec.engine.state.id_table import IdTable
 from freshrec.evaluation.targets import Targets, interactions
 from freshrec.events.batch import Batch
 from freshrec.ranking.query import JUDGED
@@ -41,6 +42,7 @@ class Trace:
     repeats: int  # scored events whose user had the item already
     item_events: Longs  # by item row
     engine: Engine
+    user_ids: Sequence[str] = ()  # by the numbers that stand for users above
 
 
 def evaluate(
@@ -81,11 +83,29 @@ def _whole_periods(batches: Iterable[Batch], period: float) -> Iterator[Batch]:
         yield Batch.join(held)
 
 
+class _ItemNumbers:
+    """A number for each item that ever came. The engine's rows change when items expire."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.ids, self._engine = IdTable(), engine
+        self._numbering, self._by_row = 0, np.full(1, -1, np.int32)
+
+    def of_rows(self, rows: Rows) -> Rows:
+        """-1 stays."""
+        ids, numbering = self._engine.catalogue.ids, self._engine.learned.numbering
+        known = len(self._by_row) - 1 if numbering == self._numbering else 0
+        if known < len(ids) or numbering != self._numbering:
+            parts = self._by_row[:known], self.ids.add(ids[known:]), self._by_row[-1:]
+            self._numbering, self._by_row = numbering, np.concatenate(parts)
+        return self._by_row.take(rows)
+
+
 class _Replay:
     def __init__(
         self, settings: ModelSettings, warm_up: int, strict: bool, targets: Targets
     ) -> None:
         self._engine = Engine(settings)
+        self._users, self._items = IdTable(), _ItemNumbers(self._engine)
         self._warm_up, self._strict = warm_up, strict
         self._position = 0
         self._targets = targets
@@ -102,17 +122,18 @@ class _Replay:
         freeze_at, ask_at = self._schedule(batch, plain, scored)
         lists = np.full((len(batch), len(METHODS), DEPTH), -1, np.int32)
         known = np.zeros(len(batch), np.bool_)
-        frozen: dict[int, Frozen] = {}
+        frozen: dict[int, tuple[int, Frozen]] = {}  # with the numbering of its item rows
 
         def watch(now: int) -> None:
             for row in freeze_at.get(now, ()):
                 user = judge.user_row(batch.users[row])
-                frozen[row] = judge.freeze(user)
+                frozen[row] = engine.learned.numbering, judge.freeze(user)
                 if row not in ask_at.get(now, ()):
-                    lists[row, -1] = judge.blend(user, frozen[row])
+                    lists[row, -1] = self._items.of_rows(judge.blend(user, frozen[row][1]))
             for row in ask_at.get(now, ()):
-                user = judge.user_row(batch.users[row])
-                lists[row, :-1] = judge.lists(user, frozen.pop(row))
+                user, (numbering, part) = judge.user_row(batch.users[row]), frozen.pop(row)
+                part = part if numbering == engine.learned.numbering else judge.freeze(user)
+                lists[row, :-1] = self._items.of_rows(judge.lists(user, part))
                 known[row] = judge.item_row(batch.items[row]) >= 0
                 if user < 0:  # an app falls back on the `trending` key
                     lists[row, -1] = lists[row, METHODS.index("trending")]
@@ -121,11 +142,12 @@ class _Replay:
 
         stops = np.array(sorted(freeze_at.keys() | ask_at.keys()), np.int64)
         errors = engine.learn_watched(batch, stops, watch).errors
-        users = engine.users.rows_of(batch.users)
+        users = self._user_numbers(batch.users)
         rated = ~np.isnan(errors)
         self._rated.append((positions[rated], batch.times[rated], users[rated], errors[rated]))
         lists = lists[scored]
-        items = engine.catalogue.rows_of(batch.items)
+        self._items.of_rows(np.empty(0, np.int32))
+        items = self._items.ids.find(batch.items)
         taken = plain & (batch.weights != 0) & (users >= 0) & (items >= 0)
         taken &= ~engine.learned.stays[batch.types]
         self._pairs.append(((users.astype(np.int64) << 32 | items)[taken], scored[taken]))
@@ -134,9 +156,18 @@ class _Replay:
         ranks = np.where(found.any(axis=2), found.argmax(axis=2), -1).astype(np.int8)
         self._liked.append((positions[scored], batch.times[scored], users[scored], ranks))
         self._shown = np.pad(
-            self._shown, ((0, 0), (0, len(engine.catalogue) + 1 - self._shown.shape[1]))
+            self._shown, ((0, 0), (0, len(self._items.ids) + 1 - self._shown.shape[1]))
         )
         self._shown[np.arange(len(METHODS))[:, None], lists + 1] = True
+
+    def _user_numbers(self, user_ids: list[str]) -> Rows:
+        """Merged ids share one. Rows would not do, as expired users give theirs up."""
+        users, names = self._engine.users, np.array(user_ids, object)
+        rows = users.rows_of(user_ids)
+        names[rows >= 0] = users.ids.at(rows[rows >= 0])
+        numbers = np.full(len(names), -1, np.int32)
+        numbers[names != ""] = self._users.add(names[names != ""].tolist())
+        return numbers
 
     def _schedule(
         self, batch: Batch, plain: Flags, scored: Flags
@@ -174,10 +205,11 @@ class _Replay:
         )
         pairs, scored = map(np.concatenate, zip(*self._pairs, strict=True))
         first = np.unique(pairs, return_index=True)[1]
+        item_events = np.bincount(pairs & 0xFFFFFFFF, minlength=len(self._items.ids))
         return Trace(
             events=engine.counts["events"],
             rejected=dict(engine.rejections),
-            items=len(engine.catalogue),
+            items=len(self._items.ids),
             users=engine.users.ids.id_count,
             rating_positions=rating_positions,
             rating_times=rating_times,
@@ -189,6 +221,7 @@ class _Replay:
             ranks=dict(zip(METHODS, ranks.T, strict=True)),
             shown=dict(zip(METHODS, self._shown[:, 1:].sum(axis=1).tolist(), strict=True)),
             repeats=int(scored.sum() - scored[first].sum()),
-            item_events=np.bincount(pairs & 0xFFFFFFFF),
+            item_events=item_events[self._items.ids.find(engine.catalogue.ids)],
             engine=engine,
+            user_ids=self._users,
         )
