@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags, Floats, Longs, Records
+from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows
 from freshrec.engine.jit.decorators import kernel, of_fixed_types
 from freshrec.engine.model import Model
 from freshrec.engine.signals import taste
@@ -74,27 +74,32 @@ def improve(gram: Floats, others: Floats, side: Side, rows: Floats, work: Floats
 def alternate(
     factors: Factors,
     sides: tuple[Side, Side],
-    used: Flags,
+    item_users: Rows,
     update: Update,
     epochs: int,
     stop: Flags,
 ) -> None:
     """Fit in place, and leave both Gram matrices equal and diagonal.
 
-    `used` flags the items that may have factors. The cost does not grow with the others.
+    `item_users` counts the users that each item's factors have learned from, and the cost does not
+    grow with items that have none. An item moves only by the share of them that is among the pairs,
+    so it keeps what it has learned from users who are idle, expired or in another shard.
     """
     by_user, by_item = sides
-    users, items = factors.user_vectors[: len(by_user.ends)], factors.item_vectors[: len(used)]
+    users, items = factors.user_vectors[: len(by_user.ends)], factors.item_vectors[: len(item_users)]
     penalty = min(_PENALTY, math.sqrt(len(by_user.pairs) + 1) / 15)
     counts = np.diff(by_item.ends, prepend=0)
-    fitted, known = _rows(np.diff(by_user.ends, prepend=0) > 0), _rows(used | (counts > 0))
+    fitted, known = _rows(np.diff(by_user.ends, prepend=0) > 0), _rows(item_users + counts > 0)
     work = arrays.zeros((solve.WORK_ROWS, RANK), np.float32)
     items[known] = _revived(items[known], counts[known], penalty)
+    partial = np.flatnonzero((counts > 0) & (counts < item_users))
+    before, shares = items[partial], (counts[partial] / item_users[partial])[:, None]
     for _ in range(epochs):
         if stop[0]:
             return
         update(_gram(items[known], penalty), items, by_user, users, work)
         update(_gram(users[fitted], penalty), users, by_item, items, work)
+        items[partial] = before + shares.astype(np.float32) * (items[partial] - before)
     for_users, for_items, spectrum = _balancing(users[fitted], items[known])
     for start in range(0, len(users), 65_536):
         users[start : start + 65_536] = users[start : start + 65_536] @ for_users + np.float32(0)

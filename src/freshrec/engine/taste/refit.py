@@ -28,8 +28,8 @@ def run(model: Model) -> None:
         return
     _set_weighting(model)
     sides = fit.copy_pairs(model, _latest_users(model), np.empty(0, np.int64))
-    used = model.signals.item_neighbours.item_users[: clock["items"]] > 0
-    fit.alternate(state.factors, sides, used, fit.improve, _EPOCHS, np.zeros(1, np.bool_))
+    users = model.signals.item_neighbours.item_users[: clock["items"]]
+    fit.alternate(state.factors, sides, users, fit.improve, _EPOCHS, np.zeros(1, np.bool_))
     pool.refill(model)
 
 

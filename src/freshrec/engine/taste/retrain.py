@@ -61,7 +61,7 @@ class TasteRetraining:
         rows = (*(len(side.ends) for side in sides), solve.RANK + 1, 3)
         candidate = Factors(*(arrays.zeros((count, solve.RANK), np.float32) for count in rows))
         fit.alternate(
-            candidate, sides, np.zeros(rows[1], np.bool_), _factor_by_factor, _EPOCHS, stop
+            candidate, sides, np.zeros(rows[1], np.int32), _factor_by_factor, _EPOCHS, stop
         )
         if stop[0]:
             return
