@@ -86,7 +86,10 @@ def alternate(
     so it keeps what it has learned from users who are idle, expired or in another shard.
     """
     by_user, by_item = sides
-    users, items = factors.user_vectors[: len(by_user.ends)], factors.item_vectors[: len(item_users)]
+    users, items = (
+        factors.user_vectors[: len(by_user.ends)],
+        factors.item_vectors[: len(item_users)],
+    )
     penalty = min(_PENALTY, math.sqrt(len(by_user.pairs) + 1) / 15)
     counts = np.diff(by_item.ends, prepend=0)
     fitted, known = _rows(np.diff(by_user.ends, prepend=0) > 0), _rows(item_users + counts > 0)
