@@ -26,7 +26,7 @@ EXTRA = {
     "sizing": "memory and pauses with a million users, beside a formula",
     "idle": "what five million idle users cost; needs 12 GB and --timeout 3600",
     "churn": "whether a worker and Redis stay level while ids come and go",
-    "compaction": "the same for the engine and its snapshots, and the pauses of compaction",
+    "compaction": "the same for snapshots, and the pauses of compaction",
     "batch": "a million users' lists in a file, beside recommend_many",
     "files": "reading each kind of file, and refusing one that unpacks too far",
     "retrain_live": "ten million ratings retrain while events keep arriving",

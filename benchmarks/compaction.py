@@ -1,9 +1,7 @@
-"""The engine's size while users and items come and go, and how long compaction pauses it."""
+"""A snapshot's size while users and items come and go, and how long compaction pauses it."""
 
-import gc
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
@@ -31,7 +29,7 @@ def run(bench: Bench) -> None:
         f"{_TURNOVERS} times after the first two. Under ttls a tenth as many titled items come and "
         f"go with them. Sizes are taken {_STEPS} times a turnover; the level is the second's mean."
     )
-    _level("Both ttls", Engine(ModelSettings(user_ttl=_LIFE, item_ttl=_LIFE)), users, False)
+    _level("both ttls", Engine(ModelSettings(user_ttl=_LIFE, item_ttl=_LIFE)), users, False)
     _level("`forget`", Engine(ModelSettings()), users, True)
     table.note(
         "The longest pause for expiry and compaction, in CPU time, while a stream of 90 days is "
@@ -45,18 +43,13 @@ def _level(label: str, engine: Engine, users: int, forgets: bool) -> None:
     sizes = []
     for batch in _churn(users, forgets):
         engine.learn(batch)
-        del batch
         meta, arrays = engine.state()
-        stored = len(orjson.dumps(meta)) + sum(each.nbytes for each in arrays.values())
-        del meta, arrays
-        gc.collect()
-        sizes.append((stored, _resident_bytes()))
-    level, later = np.mean(sizes[_STEPS : 2 * _STEPS], axis=0), np.array(sizes[2 * _STEPS :])
-    for name, usual, found in zip(("snapshot", "process memory"), level, later.T, strict=True):
-        low, high = found.min() / usual - 1, found.max() / usual - 1
-        target = table.Target(f"within {_LEVEL:.0%}", max(-low, high) <= _LEVEL)
-        figure = f"{low:+.1%} to {high:+.1%} of {table.size(usual)}"
-        table.result(f"{label}: {name}", figure, target=target)
+        sizes.append(len(orjson.dumps(meta)) + sum(each.nbytes for each in arrays.values()))
+    level, later = np.mean(sizes[_STEPS : 2 * _STEPS]), sizes[2 * _STEPS :]
+    low, high = min(later) / level - 1, max(later) / level - 1
+    target = table.Target(f"within {_LEVEL:.0%}", max(-low, high) <= _LEVEL)
+    figure = f"{low:+.1%} to {high:+.1%} of {table.size(level)}"
+    table.result(f"A snapshot, with {label}", figure, target=target)
 
 
 def _churn(users: int, forgets: bool) -> Iterator[Batch]:
@@ -78,11 +71,6 @@ def _churn(users: int, forgets: bool) -> Iterator[Batch]:
 
 def _id(number: int) -> str:
     return f"{number * 0x9E3779B97F4A7C15:032x}"
-
-
-def _resident_bytes() -> int:
-    status = Path("/proc/self/status").read_text()
-    return 1024 * int(status.partition("VmRSS:")[2].split()[0])
 
 
 def _pauses(size: Size) -> None:

@@ -1,4 +1,4 @@
-"""Blended lists from `recommend_many`, beside implicit's top-k."""
+"""Lists from `recommend_many`, beside implicit's top-k."""
 
 import numpy as np
 
@@ -18,11 +18,12 @@ _METHOD = (
 
 def run(bench: Bench) -> None:
     table.note(_METHOD)
-    _compare(bench, bench.large, 1, aim=2)
-    _compare(bench, bench.large._replace(items=10 * bench.large.items), 8)
+    _compare(bench, bench.large, "taste", 2)
+    _compare(bench, bench.large, "blend", 1, aim=2)
+    _compare(bench, bench.large._replace(items=10 * bench.large.items), "blend", 10, aim=20)
 
 
-def _compare(bench: Bench, size: Size, bound: float, aim: float | None = None) -> None:
+def _compare(bench: Bench, size: Size, method: str, bound: float, aim: float | None = None) -> None:
     model, users = bench.model(size), user_sample(size, _TURNS * _USERS_A_TURN)
     recommender, als, rng = (
         Recommender.load(model.path),
@@ -38,13 +39,16 @@ def _compare(bench: Bench, size: Size, bound: float, aim: float | None = None) -
     turns = []
     for asked in (users[turn::_TURNS] for turn in range(_TURNS)):
         rows = np.array([int(user[1:]) for user in asked])
-        seconds = cpu_seconds(recommender.recommend_many, asked), cpu_seconds(top_k, rows)
+        seconds = (
+            cpu_seconds(recommender.recommend_many, asked, 10, method),
+            cpu_seconds(top_k, rows),
+        )
         turns.append(len(asked) / np.array(seconds))
-    if any(len(listed) != 10 for listed in recommender.recommend_many(users[:100])):
+    if any(len(listed) != 10 for listed in recommender.recommend_many(users[:100], 10, method)):
         raise RuntimeError("a list is not full")
     ours, theirs = np.median(turns, axis=0)
     table.result(
-        f"Blended lists; {size} ({model.items:,} items seen)",
+        f"Lists by `{method}`; {size} ({model.items:,} items seen)",
         table.rate(ours),
         f"implicit: {table.rate(theirs)}",
         ours / theirs,

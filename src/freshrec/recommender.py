@@ -19,7 +19,7 @@ from freshrec.batch import files
 from freshrec.batch.formats import Chunk
 from freshrec.batch.formats import Columns as FileColumns
 from freshrec.engine.engine import Engine
-from freshrec.engine.query.api import Queries
+from freshrec.engine.query.api import COMPILED, Queries
 from freshrec.events import fields
 from freshrec.events.batch import Batch, Rejected
 from freshrec.events.columns import Columns, text_ids
@@ -30,7 +30,6 @@ from freshrec.ranking.documents import Listed
 from freshrec.ranking.parameters import Parameters
 from freshrec.ranking.query import RELATIONS, Answer, Method, Query, Relation, with_rules
 from freshrec.ranking.report import Report, Reports
-from freshrec.ranking.rules import BLENDS
 from freshrec.ranking.shelves import ASKABLE, EXTERNAL, Shelf, Shelves, Variant, as_parameters
 from freshrec.settings.model import ModelSettings
 from freshrec.shard import Shard
@@ -176,7 +175,7 @@ class Recommender:
         k, method, wall_time = query.k, query.method, self._clock()
         with self._lock:
             rows = self._rows(users)
-            if method not in BLENDS or query != Query(k, method):
+            if method not in COMPILED or query != Query(k, method):
                 return [_listed(self._answer(user, query, wall_time)) for user in users]
             listed = self._queries.plain_lists(rows, k, wall_time, method)
             strangers = np.flatnonzero(rows < 0).tolist()

@@ -159,6 +159,14 @@ def test_the_compiled_paths_give_the_readers_lists(site, settings):
             expected = queries.answer(row, Query(k), now)
             assert [item for item, _ in listed] == expected.items
             assert [score for _, score in listed] == pytest.approx(expected.scores, abs=1e-5)
+    for k in (3, 45):
+        tastes = queries.plain_lists(rows, k, now, "taste")
+        for row, listed in zip(rows.tolist(), tastes, strict=True):
+            expected = queries.answer(row, Query(k, "taste"), now)
+            assert [score for _, score in listed] == pytest.approx(expected.scores, abs=1e-4)
+            apart = np.abs(np.subtract.outer(expected.scores, expected.scores)) > 1e-4
+            for place in np.flatnonzero(apart.sum(axis=1)[:-1] == len(listed) - 1):
+                assert listed[place][0] == expected.items[place]
     view = View(engine.catalogue, Shared.unpack(queries.view().shared.pack()))
     query = Query(engine.settings.list_size)
     for row, stored in zip(rows[1:], Publication(engine).users(rows[1:], now), strict=True):

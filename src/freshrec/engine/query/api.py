@@ -9,12 +9,12 @@ from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows, cut
 from freshrec.engine.blend import inputs, leaders, newcomers
 from freshrec.engine.blend.lists import score_catalogue
 from freshrec.engine.model_state import State
-from freshrec.engine.query import kernels
+from freshrec.engine.query import kernels, taste_lists
 from freshrec.engine.query.kernels import FOR_LIST, FOR_STORE, GIVEN, Lists, Personal, Table
 from freshrec.engine.ratings import online
 from freshrec.engine.ratings.state import BIAS, COUNT
 from freshrec.engine.signals import popularity
-from freshrec.engine.state import history_reader, item_flags, recent_items
+from freshrec.engine.state import history_reader, item_flags, recent_items, top_k
 from freshrec.ranking import lists, showings, variety
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import Answer, Evidence, Method, Query
@@ -27,6 +27,7 @@ from freshrec.ranking.view import ItemFactors, Shared, View
 
 Result = TypeVar("Result")
 
+COMPILED = (*BLENDS, "taste")
 _USERS_AT_ONCE = 256
 _LONG_WINDOWS = 4
 
@@ -171,9 +172,17 @@ class Queries:
         if count and purpose != GIVEN and state.model.item_flags.newcomer_count[0]:
             parts.newcomers[:] = self.trials().for_stranger(Query())
         with state.awake(users) as slots:
-            request = slots, BLENDS.index(method), purpose, parts, wall_time
-            kernels.user_lists(state.model, state.scratch, state.orders, *request, out)
+            model, scratch = state.model, state.scratch
+            if method == "taste":
+                index, best = self._current(self._taste_index), np.empty(count, top_k.RANKED)
+                taste_lists.write(model, scratch, index, slots, wall_time, best, out)
+            else:
+                request = slots, BLENDS.index(method), purpose, parts, wall_time
+                kernels.user_lists(model, scratch, state.orders, *request, out)
         return out
+
+    def _taste_index(self) -> taste_lists.Index:
+        return taste_lists.index(self._state.model)
 
     def pasts(self, users: Rows) -> tuple[Records, Longs]:
         """As `history_reader.of_users`."""
@@ -282,7 +291,7 @@ class Queries:
     def plain_lists(
         self, users: Rows, count: int, wall_time: float, method: Method = "blend"
     ) -> list[Listed]:
-        """Lists by one of `BLENDS` without filters, equal to `answer` but from compiled code."""
+        """Lists by one of `COMPILED` without filters, equal to `answer` but from compiled code."""
         listed: list[Listed] = []
         for start in range(0, len(users), _USERS_AT_ONCE):
             part = users[start : start + _USERS_AT_ONCE]
@@ -319,15 +328,15 @@ class Queries:
             out = self._varied(users, out, count)
         elif len(marks):
             out = Lists(out.items[:, :count], out.scores[:, :count], out.lengths.clip(max=count))
-        if state.model.blend.leader_count[0] < items or (
-            groups and depth < items
-        ):  # other items may top a list up
+        may_top_up = state.model.blend.leader_count[0] < items or (groups and depth < items)
+        if may_top_up or method == "taste":
             for index in np.flatnonzero(out.lengths < count).tolist():
-                one = users[index : index + 1]
-                profile = self._profiles(one, parts.one(index))[0] if one[0] >= 0 else None
-                full = lists.recommend(
-                    self.view(), Query(count, method), Evidence(profile), wall_time
-                )
+                one, query = users[index : index + 1], Query(count, method)
+                if method == "taste":
+                    full = self.answer(int(one[0]), query, wall_time)
+                else:
+                    profile = self._profiles(one, parts.one(index))[0] if one[0] >= 0 else None
+                    full = lists.recommend(self.view(), query, Evidence(profile), wall_time)
                 length = out.lengths[index] = len(full.items)
                 out.items[index, :length] = state.catalogue.rows_of(full.items)
                 out.scores[index, :length] = full.scores

@@ -101,8 +101,8 @@ def wake(model: "Model", user: int, waking: Waking) -> None:
 
 @inlined
 def _mark(model: "Model", user: int) -> int:
-    """Never 0, and the same whatever the user's slot."""
-    return int(np.int64(model.user_seeds[user])) | 1
+    """Never 0, the same whatever the user's slot, and too short to say who an expired user was."""
+    return int(np.int64(model.user_seeds[user])) % 65_536 + 1
 
 
 @inlined

@@ -173,7 +173,7 @@ def _fill(model: "Model", items: Rows) -> None:
 
 
 @inlined
-def _products(copies: Floats, block: int, vectors: Floats, row: int) -> Lanes:
+def products(copies: Floats, block: int, vectors: Floats, row: int) -> Lanes:
     """Of a block's 16 members with one vector."""
     a = b = c = d = load16(copies, block, 0) * 0
     for k in range(0, RANK, 4):
@@ -228,7 +228,7 @@ def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
         return found
     scores, count = pool.scratch.scores, pool.counters[_COUNT]
     for slot in range(0, count, WIDTH):
-        tastes = _products(
+        tastes = products(
             pool.tastes, slot // WIDTH, model.signals.taste.scratch.vectors, taste.USER
         )
         store(scores, 0, slot, tastes)
@@ -238,9 +238,7 @@ def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
         lanes = log2(larger(load16(scores, 0, slot), 0) + floor)
         lanes += load16(pool.traits, _TREND, slot)
         if has_content:
-            lanes += (
-                _products(pool.contents, slot // WIDTH, pool.scratch.content, 0) * _CONTENT_BITS
-            )
+            lanes += products(pool.contents, slot // WIDTH, pool.scratch.content, 0) * _CONTENT_BITS
         store(scores, 0, slot, lanes)
     for source in range(request["sources"]):
         slot = pool.item_slots[scratch.sources[source]]
@@ -259,10 +257,10 @@ def propose_similar(model: "Model", scratch: Scratch, item: int, wanted: int) ->
     has_content = content.fold_profile(model, pool.scratch.content)
     for slot in range(0, pool.counters[_COUNT], WIDTH):
         supports = load16(pool.traits, _SUPPORT, slot)
-        lanes = _products(pool.tastes, slot // WIDTH, work, taste.USER)
+        lanes = products(pool.tastes, slot // WIDTH, work, taste.USER)
         lanes *= load16(pool.traits, _SCALE, slot) * supports
         if has_content:
-            alike = _products(pool.contents, slot // WIDTH, pool.scratch.content, 0)
+            alike = products(pool.contents, slot // WIDTH, pool.scratch.content, 0)
             lanes += alike * larger(supports, 0.2) * CONTENT_WEIGHT
         store(pool.scratch.scores, 0, slot, lanes)
     return _propose_best(pool, scratch, 0, wanted, 2.0, 0.0)

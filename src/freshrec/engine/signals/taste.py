@@ -39,6 +39,7 @@ ONE_USER = 2
 GONE = -1  # as `won`, for a pair that has left the history
 USER, RECENT = range(2)  # rows of `_Work.vectors`
 
+_SETTLED = 1e-11
 _LEAST_TIE = 0.3  # the cosine from which on an item is named as a reason
 _ARRIVAL = np.dtype([("place", "i4"), ("won", "i4")])
 _confidence = inlined(shared.confidence)
@@ -180,20 +181,34 @@ def direction(factors: Factors, item: int) -> Any:
 
 
 @inner
+def solve_user(model: "Model", scratch: Scratch, steps: int, rounds: int) -> None:
+    """Write the USER vector that fits the sources of `later`, by rounds of `solve.improve`."""
+    state, count = model.signals.taste, scratch.request[0]["sources"]
+    work, items = state.scratch, state.factors.item_vectors
+    put(work.vectors, USER, plus(vector(items, 0), -1, vector(items, 0)))
+    for source in range(count):
+        entry = model.history.entries[scratch.places[source]]
+        work.pairs[source]["row"] = scratch.sources[source]
+        work.pairs[source]["confidence"] = confidence_of(entry, state.weighting)
+    pairs = work.pairs[:count]
+    for _ in range(rounds):
+        before = vector(work.vectors, USER)
+        solve.improve(state.factors.gram, items, pairs, steps, work.vectors, USER, work.matrix)
+        change = plus(before, -1, vector(work.vectors, USER))
+        if dot(change, change) <= _SETTLED * dot(before, before):
+            break
+
+
+@inner
 def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
     """Propose nothing, but find the user's vector, which `pool` searches with."""
     state, request = model.signals.taste, scratch.request[0]
     work, items = state.scratch, state.factors.item_vectors
     nothing = plus(vector(items, 0), -1, vector(items, 0))
-    put(work.vectors, USER, nothing)
     if request["ranker"] == LATER:
-        for source in range(request["sources"]):
-            entry = model.history.entries[scratch.places[source]]
-            work.pairs[source]["row"] = scratch.sources[source]
-            work.pairs[source]["confidence"] = confidence_of(entry, state.weighting)
-        pairs = work.pairs[: request["sources"]]
-        solve.improve(state.factors.gram, items, pairs, 4, work.vectors, USER, work.matrix)
+        solve_user(model, scratch, 4, 1)
         return found
+    put(work.vectors, USER, nothing)
     if request["user"] >= 0:
         put(work.vectors, USER, vector(state.factors.user_vectors, request["user"]))
     recent, share = nothing, np.float32(1)
