@@ -1,5 +1,8 @@
 """The sweep goes by recency, and sends only what has changed."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -168,6 +171,20 @@ def test_new_rows_for_the_items_begin_a_lineage_and_the_old_one_goes(site):
         assert site.until(dropped) < 2
     assert statuses == {"ready"}
     assert len(site.keyspace.values) == size and len(site.store.heartbeats()) == 1
+
+
+def test_a_former_lineage_is_freed_without_the_collector(site):
+    worker = site.start()
+    site.send(*ratings(300))
+    site.settle()
+    publisher = worker.worker.loop.publisher
+    former = weakref.ref(publisher._shared), weakref.ref(publisher.lineage)
+    gc.disable()
+    try:
+        publisher.mark(Changes(np.empty(0), renumbered=True), site.time.wall(), behind=False)
+        assert [each() for each in former] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_pauses_finish_a_lap_early_only_while_the_reserve_lasts(site, monkeypatch):

@@ -65,7 +65,7 @@ class Part:
         rows, sent, summary = np.flatnonzero(self._touched), self._sent, patches.summary(value)
         self._touched[rows] = False
         if summary == sent and not self.wants_whole:
-            return _no_writes()
+            return no_writes()
         saved = self._saved.left() > self._size
         if sent and not (saved or self._is_old or self._may_hurry):
             patch, sizes = patches.make(value, rows, sent, summary), self._patch_sizes
@@ -74,7 +74,7 @@ class Part:
                 self._lineage.patch(self.name, patch)
                 sizes.append(len(patch))
                 self._sent, self.exact = summary, False
-                return _no_writes()
+                return no_writes()
         self._sent, self._size = None, sum(getattr(field, "nbytes", 0) for field in value)
         (self._budget.reserve if self._may_hurry and not saved else self._saved).spend(self._size)
         return self._whole(self._lineage.part_writes(self.name, value), summary)
@@ -100,7 +100,7 @@ class AttributePart(Part):
 
     def column_writes(self, name: str, column: Column) -> Writes:
         if self._sent and column.version == self._version:
-            return _no_writes()
+            return no_writes()
         copy = _Attribute(name, column.numbers.copy(), column.codes.copy(), list(column.values))
         last = self._copy or copy
         pairs: list[tuple[Any, Any]] = [(last.numbers, copy.numbers), (last.codes, copy.codes)]
@@ -112,5 +112,5 @@ class AttributePart(Part):
         return self.writes(copy)
 
 
-def _no_writes() -> Writes:
+def no_writes() -> Writes:
     yield from ()

@@ -336,11 +336,10 @@ class Publisher:
         self._renewing = self.refreshed
         self._items_before = earliest(self._items_before, self._items.before, before)
         self._shared.close()
-        self._publication = Publication(self._engine)
         self.lineage = Lineage(self._store, self.lineage)
         self._shared = self._new_shared_data()
         for writer in (self._user_writer, self._item_writer):
-            writer.use(self._publication, self.lineage)
+            writer.use(self.lineage)
         self._items = Sweep(self._item_writer, self._deadlines, self._clock, self._metrics)
         for each in self._sweeps:
             each.set_share(self._term, self._term)

@@ -13,7 +13,7 @@ from freshrec.store import Guard, LeaseExpired, Lineage, Progress, Store, keys
 from freshrec.store.backends.keyspace import Command
 from freshrec.worker.clock import Clock
 from freshrec.worker.publish.budget import Budget
-from freshrec.worker.publish.parts import AttributePart, Part, Writes
+from freshrec.worker.publish.parts import AttributePart, Part, Writes, no_writes
 from freshrec.worker.publish.queue import LOG_START, Place
 
 TRENDING_ITEMS = 200
@@ -69,6 +69,11 @@ class Job:
         if self._writes:
             self._writes.close()
         self._writes = self._unsent = None
+
+    def close(self) -> None:
+        """Its owner is thus freed at once, and not at a full collection, which is rare."""
+        self.abandon()
+        self._begin = no_writes
 
     def due(self, *, pressing: bool = False) -> bool:
         if self.running:
@@ -233,7 +238,7 @@ class SharedData:
 
     def close(self) -> None:
         for job in self._jobs:
-            job.abandon()
+            job.close()
 
     def _scores(self) -> Writes:
         view, self._pressing = self._publication.view(), False

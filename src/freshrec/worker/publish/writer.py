@@ -30,7 +30,7 @@ Values = Sequence[bytes]
 
 
 class Writer(ABC):
-    """For one lineage. It keeps a digest of what each of a row's groups of keys holds."""
+    """It keeps a digest of what each of a row's groups of keys holds."""
 
     kind: ClassVar[Literal["user", "item"]]
     groups: ClassVar[int]
@@ -40,11 +40,12 @@ class Writer(ABC):
     ) -> None:
         self.term = NO_TERM
         self._engine: Engine = publication.engine
-        self._clock, self._metrics = clock, metrics
-        self.use(publication, lineage)
+        self._publication, self._clock, self._metrics = publication, clock, metrics
+        self.use(lineage)
 
-    def use(self, publication: Publication, lineage: Lineage) -> None:
-        self._publication, self._lineage = publication, lineage
+    def use(self, lineage: Lineage) -> None:
+        """Go on in another lineage, of which the store has nothing."""
+        self._lineage = lineage
         self._stored = np.zeros((0, self.groups), np.uint32)
 
     @abstractmethod
