@@ -44,7 +44,7 @@ EMPTY_REDIS_BYTES = 2e6
 # The worker's, beyond the engine's arrays, whose rows are read from their layouts.
 EMPTY_WORKER_BYTES = 210e6  # Python, numba and the kernels, as PSS beside another such process
 ID_BYTES = 64 + 32 + 8 + 40  # a string, its row number, and their places in a list and a dict
-MARK_BYTES = 32  # the publisher's notes on a row
+MARK_BYTES = 18  # the publisher's notes on a row
 INDEX_BYTES = 6  # for an entry of history
 
 _FULL = Size(1_000_000, 100_000, 20_000_000)

@@ -384,6 +384,7 @@ class Publisher:
             self._shared.close()
             self._queue, self._filling, self._items_before, self.full = Queue(), False, None, ""
         elif gained.owned == term.owned:
+            self._shared.close()
             self._shared = self._new_shared_data()
         if LOG_START in (users_place, items_place):
             self._filling, users_place, items_place = True, None, None
