@@ -10,16 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from freshrec.arrays import Flags, Rows
+from freshrec.arrays import Bytes, Flags, Rows
 from freshrec.engine import idle
 from freshrec.engine.jit.decorators import kernel
+from freshrec.engine.jit.intrinsics import prefetch
 from freshrec.engine.model import Model
 from freshrec.engine.model_state import State
 from freshrec.engine.signals import pool
 from freshrec.engine.state import arrays, item_flags, renumbering
 from freshrec.engine.state import history as histories
 from freshrec.engine.state.history import CHUNK, COUNTED, History
-from freshrec.engine.state.renumbering import Lookup, Past, Renumbering
+from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.engine.storage import parts
 
 
@@ -90,10 +91,12 @@ def close_idle_places(state: State) -> None:
 def remove_items(state: State, kept: Flags) -> None:
     """Take the other items out of everything, and renumber these."""
     model, items = state.model, renumbering.without_gaps(kept)
-    _remove_entries(model, items)
+    counted = _remove_entries(model, items)
     _remove_idle_entries(model, items)
     item_flags.renumber(model.item_flags, items)
-    parts.renumber_items(model, items, _past(model))
+    parts.renumber_items(
+        model, items, Past(len(counted), counted, model.item_flags.item_embeddings)
+    )
     model.clock["items"], model.clock["reviewed"] = items.kept, 0
     state.renumber_items(items)
     state.scratch = _moved(state.scratch, item=items.moved)
@@ -110,54 +113,51 @@ def _moved(held: arrays.State, **by_kind: Callable[[NDArray[Any]], NDArray[Any]]
     return arrays.with_arrays(held, moved)
 
 
-def _past(model: Model) -> Past:
-    history, users = model.history, int(model.clock[0]["users"])
-    places = np.flatnonzero(history.entries["code"][: CHUNK * history.totals[0]] & COUNTED)
-    counted = np.bincount(history.links["user"][places // CHUNK], minlength=users)
-    return Past(users, counted.astype(np.int32), model.item_flags.item_embeddings)
-
-
-def _renumber_codes(codes: Rows, items: Lookup) -> None:
-    taken = np.flatnonzero(codes)
-    codes[taken] = items(codes[taken] >> 7) << 7 | codes[taken] & 127
-
-
-def _remove_entries(model: Model, items: Renumbering) -> None:
-    history = model.history
+def _remove_entries(model: Model, items: Renumbering) -> Rows:
+    """Returns how many counted pairs each slot has left."""
+    history, counted = model.history, np.zeros(model.clock[0]["users"], np.int32)
     places = np.full(CHUNK * history.totals[0] + 1, -1, np.int32)
-    _squeeze(history, int(model.clock[0]["users"]), items.numbers, places)
-    changed = np.flatnonzero(places[:-1] != np.arange(len(places) - 1, dtype=np.int32))
-    changed = changed[history.entries["code"][changed] != 0]
-    sources = changed[places[changed] >= 0]
+    leaving = np.empty(len(places), np.int32)
+    leaving = leaving[: _squeeze(history, items.numbers, places, leaving, counted)]
     for held, _ in idle.twins(model):
-        staying = held[sources]
-        held[changed] = np.zeros(1, held.dtype)
-        held[places[sources]] = staying
-    _renumber_codes(history.entries["code"][: len(places) - 1], items)
+        _move(held.view(np.uint8).reshape(len(held), -1), leaving, places)
     parts.renumber_users(model, renumbering.unchanged, places.take)
+    return counted
 
 
 def _remove_idle_entries(model: Model, items: Renumbering) -> None:
     count, owners = model.clock[0]["idle_places"], model.slots.idle_rows
     codes = model.history.idle_entries["code"][:count]
-    _renumber_codes(codes, items)
+    codes[:] = np.where(codes, items(codes >> 7) << 7 | codes & 127, 0)
     gone = np.flatnonzero(codes < 0)
     model.slots.row_records["place"][owners[gone] - 1] = 0  # unless some of their places remain
     owners[gone] = 0
 
 
 @kernel
-def _squeeze(history: History, users: int, items: Rows, places: Rows) -> None:
-    """Shorten each history to the items that remain, and write where their entries must go."""
-    for user in range(users):
+def _squeeze(history: History, items: Rows, places: Rows, leaving: Rows, counted: Rows) -> int:
+    """Renumber each history's items, and shorten it to those that remain. No entry moves yet.
+
+    Writes where each entry must go, and in turn the places to leave. Returns how many those are.
+    """
+    count = 0
+    for user in range(len(counted)):
+        histories.prefetch_recent(history, min(user + 8, len(counted) - 1), 0)
+        histories.prefetch_recent(history, min(user + 4, len(counted) - 1), 1)
         head, last = history.user_heads[user], -1
         place = free = histories.oldest(history, user)
         head["length"] = 0
         while place >= 0:
-            if items[histories.item_of(history.entries[place])] >= 0:
+            entry = history.entries[place]
+            item = items[histories.item_of(entry)]
+            if item >= 0:
+                entry["code"] = item << 7 | entry["code"] & 127
+                counted[user] += histories.has(entry, COUNTED)
                 places[place] = last = free
                 free = histories.after(history, free)
                 head["length"] += 1
+            leaving[count] = place
+            count += last != place
             place = histories.after(history, place)
         while free >= 0:
             if free % CHUNK == 0:
@@ -166,3 +166,15 @@ def _squeeze(history: History, users: int, items: Rows, places: Rows) -> None:
         head["chunk"] = max(last, 0) // CHUNK
         if last >= 0:
             history.links[last // CHUNK]["next"] = -1
+    return count
+
+
+@kernel
+def _move(rows: Bytes, leaving: Rows, places: Rows) -> None:
+    for index in range(len(leaving)):
+        prefetch(rows, leaving[min(index + 32, len(leaving) - 1)], 0)
+        source, target = leaving[index], places[leaving[index]]
+        for column in range(rows.shape[1] if target >= 0 else 0):
+            rows[target, column] = rows[source, column]
+        for column in range(rows.shape[1]):
+            rows[source, column] = 0
