@@ -27,6 +27,7 @@ EXTRA = {
     "idle": "what five million idle users cost; needs 12 GB and --timeout 3600",
     "churn": "whether a worker and Redis stay level while ids come and go",
     "compaction": "the same for snapshots, and the pauses of compaction",
+    "workers": "each worker's CPU time with 1, 2 and 4 shards, and a projection",
     "batch": "a million users' lists in a file, beside recommend_many",
     "files": "reading each kind of file, and refusing one that unpacks too far",
     "retrain_live": "ten million ratings retrain while events keep arriving",

@@ -117,12 +117,14 @@ class Deployment(ExitStack):
         return self
 
     def produce(self, batches: Iterable[Batch]) -> None:
+        self.produce_messages(message for batch in batches for message in encode(batch))
+
+    def produce_messages(self, messages: Iterable[tuple[bytes, bytes]]) -> None:
         """Through kcat, which is many times quicker than kafka-python."""
         command = [program("kcat"), "-P", "-b", self.kafka, "-t", self.name, "-K", "\t"]
         command += ["-X", "partitioner=murmur2_random", "-X", "enable.idempotence=true"]
         with subprocess.Popen([*command, "-X", "linger.ms=50"], stdin=subprocess.PIPE) as kcat:
-            for batch in batches:
-                kcat.stdin.write(b"".join(b"%b\t%b\n" % message for message in encode(batch)))
+            kcat.stdin.writelines(b"%b\t%b\n" % message for message in messages)
         if kcat.returncode:
             raise RuntimeError("kcat could not write the events")
 

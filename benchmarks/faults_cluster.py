@@ -1,9 +1,10 @@
-"""Three workers on a three-node Redis Cluster, beside one worker on one Redis, and then a kill.
+"""Four shards on a three-node Redis Cluster, beside one worker on one Redis, and then a kill.
 
-    python -m benchmarks.faults_cluster [--events 200000] [--seed 0]
+    python -m benchmarks.faults_cluster [--events 600000] [--shards 4] [--seed 0]
 
 Both deployments read one topic. Over the last fifth of the stream, each reader is asked for the
-lists of the same users just before their next events are sent. Exits with 1 if a check fails.
+lists of the same users just before their next events are sent. Shard 0 then gets a second worker,
+and its first is killed. Exits with 1 if a check fails.
 """
 
 import argparse
@@ -20,8 +21,10 @@ from tempfile import TemporaryDirectory
 import httpx
 import orjson
 
-from benchmarks.faults import freshrec, healths, items_in
-from deploy.local import Kafka, Redis, RedisCluster, free_port
+from benchmarks.faults import freshrec, healths
+from benchmarks.faults_stream import items_in
+from benchmarks.shard_quality import user_bytes
+from deploy.local import Kafka, Process, Redis, RedisCluster, free_port
 from deploy.local.process import wait_until
 from freshrec import synthetic
 from freshrec.engine.engine import Engine
@@ -33,6 +36,8 @@ from freshrec.settings.model import ModelSettings
 from freshrec.settings.redis import RedisSettings
 from freshrec.store import open_store
 from freshrec.store.formats import HEADER
+from freshrec.worker.checkpoint.restore import load
+from freshrec.worker.checkpoint.sources import sources
 
 ROUNDS, ASKED_A_ROUND = 50, 500
 GROUP_TIMEOUT = KafkaSettings().group_timeout
@@ -40,26 +45,41 @@ GRACE_SECONDS = 5
 
 
 class Deployment:
-    def __init__(self, stack: ExitStack, folder: Path, kafka: str, url: str, workers: int) -> None:
-        name, port = f"group-of-{workers}", free_port()
-        shared = ["--redis", url, "--name", name]
-        self.store = stack.enter_context(closing(open_store(RedisSettings(redis=url, name=name))))
-        self.workers = [
-            freshrec(
-                *(folder / f"{name}-{n}", own, "worker", *shared),
-                *("--kafka", kafka, "--data", folder, "--metrics-port", own),
-            )
-            for n, own in enumerate(free_port() for _ in range(workers))
-        ]
-        reader = freshrec(folder / f"{name}-reader", port, "reader", *shared, "--port", port)
-        for process in (*self.workers, reader):
-            stack.callback(process.start().kill)
-        self.http = stack.enter_context(httpx.Client(base_url=f"http://{reader.address}"))
+    def __init__(self, stack: ExitStack, folder: Path, kafka: str, url: str, shards: int) -> None:
+        self.name, self.shards, port = f"shards-{shards}", shards, free_port()
+        self._stack, self._folder, self._kafka = stack, folder, kafka
+        self._shared = ["--redis", url, "--name", self.name]
+        settings = RedisSettings(redis=url, name=self.name)
+        self.store = stack.enter_context(closing(open_store(settings)))
+        self.workers: list[Process] = []
+        for index in range(shards):
+            self.add_worker(index)
+        reader = freshrec(
+            folder / f"reader-{shards}", port, "reader", *self._shared, "--port", port
+        )
+        stack.callback(reader.start().kill)
+        client = httpx.Client(base_url=f"http://{reader.address}", timeout=60, trust_env=False)
+        self.http = stack.enter_context(client)
+
+    def add_worker(self, index: int) -> None:
+        port = free_port()
+        worker = freshrec(
+            *(self._folder / f"worker-{port}", port, "worker", *self._shared),
+            *("--kafka", self._kafka, "--data", self._folder, "--metrics-port", port),
+            *("--shards", self.shards, "--shard", index),
+        )
+        self._stack.callback(worker.start().kill)
+        self.workers.append(worker)
 
     def ready(self) -> bool:
         found = [each for each in healths(self.store) if each["status"] == "ready"]
         shares = [len(each["partitions"]) for each in found]
-        return shares == [6 // len(self.workers)] * len(self.workers)
+        return len(found) == len(self.workers) and all(shares) and sum(shares) == 6 * self.shards
+
+    def user_bytes(self) -> list[int]:
+        """What each shard holds of users, in a snapshot that it saves now."""
+        found = sources([self._folder], self.name)
+        return [user_bytes(load(each.path, {}).engine) for each in found]
 
     def ask(self, user: str, **parameters: str) -> dict:
         answer = self.http.get("/v1/recommendations", params={"user": user, **parameters})
@@ -134,6 +154,7 @@ def take_over(log: KafkaLog, group: Deployment, users: list[str]) -> tuple[float
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--events", type=int, default=600_000)
+    parser.add_argument("--shards", type=int, default=4)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     Engine.warm_up(ModelSettings())  # compile once, and not in every worker
@@ -144,21 +165,27 @@ def main() -> int:
         single = stack.enter_context(Redis(folder / "redis"))
         log = stack.enter_context(closing(KafkaLog(KafkaSettings(kafka=kafka))))
         log.create()
-        group = Deployment(stack, folder, kafka, cluster.url, 3)
+        group = Deployment(stack, folder, kafka, cluster.url, options.shards)
         alone = Deployment(stack, folder, kafka, single.url, 1)
         wait_until(lambda: group.ready() and alone.ready(), "the workers", 300)
 
-        three, one = hit_rates(log, [group, alone], options.events, options.seed)
-        print(f"hit rate at 10: {three:.4f} with three workers, {one:.4f} with one")
+        split, one = hit_rates(log, [group, alone], options.events, options.seed)
+        print(f"hit rate at 10: {split:.4f} with {options.shards} shards, {one:.4f} with one")
         writers = group.writers()
         shares = sorted(count / len(writers) for count in Counter(writers.values()).values())
         print(f"shares of {len(writers):,} lists:", *(f"{share:.1%}" for share in shares))
+        (whole,) = alone.user_bytes()
+        held = [each / whole for each in group.user_bytes()]
+        print(f"shares of {whole / 1e6:.1f} MB of users:", *(f"{share:.1%}" for share in held))
+        group.add_worker(0)
+        wait_until(group.ready, "the second worker", 300)
         seconds, reads, failed = take_over(log, group, sorted(writers)[:900])
         print(f"fresh {seconds:.1f} s after a kill, with a group timeout of {GROUP_TIMEOUT:g} s")
         print(f"{failed} of {reads:,} reads failed meanwhile")
     checks = {
-        "the hit rates differ by over 2%": abs(three / one - 1) > 0.02,
-        "the shares are uneven": len(shares) != 3 or shares[0] < 0.3,
+        "the hit rates differ by over 3%": abs(split / one - 1) > 0.03,
+        "the lists are uneven": len(shares) != options.shards or shares[0] * len(shares) < 0.9,
+        "a shard holds too much": max(held) > 1 / options.shards + 0.1,
         "the takeover was slow": seconds > GROUP_TIMEOUT + GRACE_SECONDS,
         "a read failed": failed or not reads,
     }

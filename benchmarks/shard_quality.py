@@ -41,7 +41,7 @@ def run(bench: Bench) -> None:
         engine = _engine(bench, shard)
         for batch in synthetic.skewed_pieces(*size):
             engine.learn(batch)
-        sizes.append(_user_bytes(engine))
+        sizes.append(user_bytes(engine))
     _memory_row(f"Generated, {size}, one of four shards", sizes[1], sizes[0])
 
 
@@ -67,11 +67,11 @@ def _scores(bench: Bench, events: Batch, shards: list[Shard]) -> tuple[float, ..
         recalls.append(holdout.recalls(lists, wanted))
         engine.learn(events[cut:], judge_every=every)
         hits, judged = hits + engine.scoreboard.hits["blend"], judged + engine.scoreboard.judged
-        memory = max(memory, _user_bytes(engine))
+        memory = max(memory, user_bytes(engine))
     return hits / judged, np.concatenate(recalls).mean(), memory
 
 
-def _user_bytes(engine: Engine) -> int:
+def user_bytes(engine: Engine) -> int:
     return sum(
         each.nbytes
         for name, each in engine.state()[1].items()

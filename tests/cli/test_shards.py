@@ -2,6 +2,7 @@
 
 import csv
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -81,7 +82,10 @@ def test_a_deployment_is_split_while_readers_answer_and_then_loses_a_shard(
 
         site.callback(stopping.set)
         whole, stop_whole = site.worker(snapshot_period=0.2)
-        position = site.send([{"user": user, "item": item} for user, item in sorted(PAIRS)])
+        idle = [{"user": "visitor", "item": item, "ts": time.time() - 1e6} for item in "ab"]
+        position = site.send(
+            [*idle, *({"user": user, "item": item} for user, item in sorted(PAIRS))]
+        )
         wait_until(lambda: whole.health.ready and whole.health.snapshot_bytes, "a snapshot", 300)
         site.items_after("u0", position)
         reading = pool.submit(read)
@@ -98,6 +102,10 @@ def test_a_deployment_is_split_while_readers_answer_and_then_loses_a_shard(
 
         position = site.send([{"user": user, "item": "second"} for user in USERS])
         assert all("second" in site.items_after(user, position) for user in USERS)
+
+        account = of_shard(1 - Shard.of("visitor", 2).index)[-1]
+        position = site.send([{"op": "merge", "user": "visitor", "into": account}])
+        assert site.items_after("visitor", position) >= {"a", "b", "second"}
 
         stop_second()
         position = site.send([{"user": user, "item": "third"} for user in USERS])

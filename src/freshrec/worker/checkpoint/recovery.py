@@ -62,7 +62,7 @@ class Recovery:
                 raise LogLost(f"{error} {restore_advice(self._folder)}") from error
         if self._folder.unreadable:
             raise WorkerError(min(self._folder.unreadable.values()))
-        if lacking := self._lacking():
+        if not self._folder.damaged and (lacking := self._lacking()):
             raise WorkerError(lacks_users(lacking.path, lacking.label.shard, self._folder.shard))
         self._log.create()
         if not self._log_suffices(tried):
