@@ -38,15 +38,16 @@ def events_of(
         unwanted = np.fromiter(map(set(ignored).__contains__, user_ids), np.bool_) & ~void
         state.tallies["ignored"] += int(unwanted.sum())
         void |= unwanted
-    if batch.keys[run].any():
+    if np.count_nonzero(batch.keys[run]):
         keys = np.where(void, np.uint64(0), batch.keys[run])
         repeated = state.event_ids.claim(keys, batch.types[run])
         state.tallies["duplicates"] += int(repeated.sum())
         void |= repeated
-    weightless = np.flatnonzero((batch.weights[run] == 0) & ~void).tolist()
+    weightless = ((batch.weights[run] == 0) & ~void).nonzero()[0].tolist()
     shown = {at: op for at in weightless if type(op := batch.ops.get(start + at)) is Shown}
     itemless = np.zeros(len(void), np.bool_)
-    itemless[list(shown)] = True
+    if shown:
+        itemless[list(shown)] = True
     if len(item_ids) > state.room_for_items:
         void |= _refuse_excess(state, item_ids, void | itemless)
     known_items = len(catalogue)
@@ -63,19 +64,15 @@ def events_of(
         state.tallies["operations"] += len(shown)
         user_rows = np.where(itemless, np.int32(-1), user_rows)
     changes.touch(user_rows, item_rows)
-    numbers = (
-        np.require(column[run], np.float64, ["C", "W"])
-        for column in (batch.ratings, batch.weights, batch.times)
-    )
-    ratings, weights, times = numbers
-    types, errors = np.require(batch.types[run], np.int32, ["C", "W"]), changes.errors[run]
+    ratings, weights, times = np.array((batch.ratings[run], batch.weights[run], times), np.float64)
+    types, errors = np.array(batch.types[run], np.int32), changes.errors[run]
     columns = user_rows, item_rows, ratings, weights, times, types, errors
     return Events(*columns, state.stays, False), showings
 
 
 def _add_new(ids: list[str], rows: Rows, void: Flags, add: Callable[[list[str]], Rows]) -> None:
     """Write the rows of new ids, and -1 where `void`."""
-    if len(new := np.flatnonzero((rows < 0) & ~void)):
+    if len(new := ((rows < 0) & ~void).nonzero()[0]):
         rows[new] = add(list(map(ids.__getitem__, new.tolist())))
     rows[void] = -1
 

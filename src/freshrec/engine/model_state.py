@@ -96,12 +96,11 @@ class State:
     def make_room(self, entries: int = 0, rows: Rows | None = None) -> None:
         """Fit the arrays to the ids given out, to so many new entries, and to these users."""
         users = 0
-        if rows is not None and len(self.users) > self._room[4]:
-            self.use(self.model)
         if rows is not None:
-            places = self.model.slots.row_records["place"].take(rows)
-            if users := int(np.count_nonzero(places <= 0)):
-                entries += slots.MOST_IDLE_ENTRIES * int(np.count_nonzero(places < 0))
+            if len(self.users) > self._room[4]:  # an interrupt came between ids and their room
+                self.use(self.model)
+            _, users, returning = slots.of_rows(self.model.slots, rows)
+            entries += slots.MOST_IDLE_ENTRIES * returning
         larger, room = history.with_room(self.model.history, entries), self._room
         if (
             larger is not self.model.history
@@ -152,8 +151,7 @@ class State:
 
     def slots_of(self, rows: Rows) -> Rows:
         """Negative for a user who has none, and for a row of -1."""
-        users: Rows = np.where(rows < 0, -1, self.model.slots.row_records["place"][rows] - 1)
-        return users
+        return slots.of_rows(self.model.slots, rows)[0]
 
     def wake(self, rows: Rows) -> Rows:
         """The slots of these users, which they get for good."""
@@ -164,11 +162,11 @@ class State:
     @contextmanager
     def awake(self, rows: Rows) -> Iterator[Rows]:
         """The slots of these users. Idle ones have theirs only within the block, to be read."""
-        users = self.slots_of(rows)
-        if users.min(initial=0) >= 0 or not (lacking := (users < 0) & (rows >= 0)).any():
+        users, lacking, _ = slots.of_rows(self.model.slots, rows)
+        if not lacking:
             yield users
             return
-        wanted = np.unique(rows[lacking]).astype(np.int32)
+        wanted = np.unique(rows[(users < 0) & (rows >= 0)]).astype(np.int32)
         self.make_room(0, wanted)
         clock, totals = self.model.clock.copy(), self.model.history.totals.copy()
         places, _ = slots.idle_places(self.model.slots, wanted)

@@ -70,7 +70,7 @@ def run(state: State, changes: Changes) -> None:
 
     # The work above is about linear in this, so each event pays a bounded share of it.
     size = clock["users"] + state.model.history.totals[1] + 8 * clock["items"]
-    size += len(state.users) // 8 if _lifetimes(state) else 0
+    size += len(state.users) // 8 if _shortest_life(state) < np.inf else 0
     clock["next_tidy"] = _done(state) + max(size // 4, _LEAST_EVENTS)
     clock["earliest_tidy"] = _done(state) + max(size - 50_000, 0) // 512
     clock["tidied_at"], clock["crowded"] = now, clock["users"] > _resident_users(state)
@@ -84,15 +84,14 @@ def _agreed_time(state: State) -> float:
     return activity.agreed_time(state.model.activity)
 
 
-def _lifetimes(state: State) -> list[float]:
-    given = state.settings.user_ttl, state.settings.item_ttl, state.shard.count > 1 and _STAY
-    return list(filter(None, given))
+def _shortest_life(state: State) -> float:
+    settings, stay = state.settings, _STAY if state.shard.count > 1 else np.inf
+    return min(settings.user_ttl or np.inf, settings.item_ttl or np.inf, stay)
 
 
 def _next_time(state: State) -> float:
-    clock = state.model.clock[0]
-    periods = [each / _CHECKS_A_TTL for each in _lifetimes(state)] + [_DAY] * int(clock["crowded"])
-    return float(clock["tidied_at"] + min(periods)) if periods else np.inf
+    clock, period = state.model.clock[0], _shortest_life(state) / _CHECKS_A_TTL
+    return float(clock["tidied_at"]) + (min(period, _DAY) if clock["crowded"] else period)
 
 
 def _resident_users(state: State) -> int:

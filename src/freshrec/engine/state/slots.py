@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from freshrec.arrays import Doubles, Records, Rows
-from freshrec.engine.jit.decorators import inlined
+from freshrec.engine.jit.decorators import inlined, kernel, of_fixed_types
 from freshrec.engine.state import arrays
 from freshrec.engine.state.history import CHUNK
 
@@ -59,6 +59,23 @@ def times(stamps: Rows) -> Doubles:
 def slot_or_first(slots: Slots, row: int) -> int:
     """For prefetching, where any slot will do for a user without one."""
     return int(max(slots.row_records[max(row, 0)]["place"] - 1, 0))
+
+
+def of_rows(slots: Slots, rows: Rows) -> tuple[Rows, int, int]:
+    """Each row's slot, or less than 0. Also how many users have none, and how many are idle."""
+    users = np.array(rows, np.int32)
+    return users, *_look_up(slots.row_records, users)
+
+
+@of_fixed_types
+@kernel
+def _look_up(records: Records, rows: Rows) -> tuple[int, int]:
+    lacking = idle = 0
+    for index in range(len(rows)):
+        if rows[index] >= 0:
+            rows[index] = records[rows[index]]["place"] - 1
+            lacking, idle = lacking + (rows[index] < 0), idle + (rows[index] < -1)
+    return lacking, idle
 
 
 def idle_places(slots: Slots, rows: Rows) -> tuple[Rows, Rows]:

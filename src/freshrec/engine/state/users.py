@@ -83,7 +83,7 @@ class Users:
         """The row of each id or alias, or -1."""
         rows = self.ids.find(user_ids)
         if self.accounts:
-            missing = np.flatnonzero(rows < 0)
+            missing = (rows < 0).nonzero()[0]
             rows[missing] = [self.accounts.get(user_ids[index], -1) for index in missing.tolist()]
         return rows
 
