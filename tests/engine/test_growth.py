@@ -216,6 +216,23 @@ def test_an_idle_users_predictions_are_as_with_a_slot(monkeypatch):
     assert np.abs(ours - theirs).mean() < 0.25 * theirs.std()
 
 
+def test_a_user_who_returns_during_a_retrain_keeps_their_ratings():
+    batch, engine = synthetic.skewed(200, 100, 12_000), trained()
+    feed(engine, *(event("harsh", f"i{n}", n, rating=1) for n in range(8)))
+    engine.learn(batch)
+    feed(engine, *({"user": f"v{n}", "item": "i0", "ts": engine.now} for n in range(200)))
+    feed(engine, *({"user": f"w{n}", "item": "i0", "ts": engine.now + DAY} for n in range(20)))
+    engine.tidy()
+    assert "harsh" in idle_ids(engine)
+    retrain = engine.begin_retrain()
+    feed(engine, {"user": "harsh", "item": "i9", "ts": engine.now})
+    queries, row = Queries(engine.learned), engine.users.rows["harsh"]
+    before = queries.predict(row, 20) - queries.predict(-1, 20)
+    retrain.run()
+    assert engine.finish_retrain().accepted
+    assert queries.predict(row, 20) - queries.predict(-1, 20) < before / 2 < -0.1
+
+
 def test_forgetting_an_idle_user_leaves_no_trace():
     others = [event(f"u{n}", f"i{n % 9}", DAY + 100 * n) for n in range(200)]
     engine = trained([event("a secret name", "i0", 1234.5), *others])

@@ -138,6 +138,11 @@ class Retraining:
         users, items = map(len, self._seeds)
         unrated = users + np.flatnonzero(new.user_terms["count"][users : len(user_seeds)] == 0)
         _start_unrated(new, np.setdiff1d(unrated, self._forgotten), user_seeds, items, item_seeds)
+        # Users who were idle at the start have come back with ratings that it has never seen.
+        returned = users + np.flatnonzero(
+            live.user_terms["count"][users:] > new.user_terms["count"][users:]
+        )
+        new.user_terms[returned] = live.user_terms[returned]
         new.scale[:], new.errors[:] = live.scale, live.errors
         return new, self._verdict
 
