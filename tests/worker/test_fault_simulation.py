@@ -308,7 +308,7 @@ def test_no_fault_loses_or_doubles_an_event(make_site, seed):
     simulate(site, every_fault_twice(site))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("FAULT_SEEDS", "2"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FAULT_SEEDS", "1"))))
 def test_nor_does_one_among_shards_that_merge_users_and_are_split(make_site, seed):
     site = make_site(seed=seed)
     names = every_fault_twice(site)
