@@ -34,7 +34,7 @@ _LEAST_ROWS, _MOST_ROWS = 32, 512  # of one write
 _ROWS_AT_ONCE = 65_536  # that the engine is asked about
 _REST_SECONDS = {"user": 0.04, "item": 1.0}  # between `changed` passes, to gather changes
 _MEASURE_SECONDS = 0.5
-_LAP_SHARE = 0.85  # of its deadline
+_LAP_SHARE = 0.92  # of its deadline
 _FEW_IDLE_ROWS = 100_000
 
 # A row's marks. RECENT is as of its last write, so that no row slips between the two laps.
