@@ -43,7 +43,8 @@ EMPTY_REDIS_BYTES = 2e6
 
 # The worker's, beyond the engine's arrays, whose rows are read from their layouts.
 EMPTY_WORKER_BYTES = 210e6  # Python, numba and the kernels, as PSS beside another such process
-ID_BYTES = 64 + 32 + 8 + 40  # a string, its row number, and their places in a list and a dict
+ID_BYTES = 24  # in an `IdTable`
+NAME_BYTES = 64 + 32 + 8 + 40  # an item's string, its row number, and their places in the catalogue
 MARK_BYTES = 18  # the publisher's notes on a row
 INDEX_BYTES = 6  # for an entry of history
 
@@ -63,14 +64,15 @@ def redis_formula() -> Formula:
 def worker_formula() -> Formula:
     state, rows = Engine(ModelSettings()).learned, defaultdict(int)
     for part in state.model, state.scratch:
-        for name, array in arrays.named_arrays(part, 1, 1, 1).items():
+        for name, array in arrays.named_arrays(part, *[1] * len(arrays.KINDS)).items():
             rows[name.rpartition(".")[2].partition("_")[0]] += array.nbytes
     entry = (
         rows["entry"] + history.ENTRY.itemsize + state.model.history.links.itemsize / history.CHUNK
     )
     unfilled = entry * (history.CHUNK - 1) / 2  # of a user's last chunk
     user, item = (rows[kind] + ID_BYTES + MARK_BYTES for kind in ("user", "item"))
-    return Formula(EMPTY_WORKER_BYTES, user + unfilled, item, entry + INDEX_BYTES)
+    user, item = user + rows["row"] + unfilled, item + NAME_BYTES
+    return Formula(EMPTY_WORKER_BYTES, user, item, entry + INDEX_BYTES)
 
 
 def run(bench: Bench) -> None:
