@@ -33,6 +33,10 @@ tests:
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_missing_shards{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_merge_wait_seconds{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_memory_available_bytes{job="freshrec-worker", instance="w1"}', values: 3000000000x240}
+      - {series: 'freshrec_worker_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 4000000000x240}
+      - {series: 'freshrec_worker_redis_memory_bytes{job="freshrec-worker", instance="w1"}', values: 1000000000x240}
+      - {series: 'freshrec_worker_redis_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 4000000000x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
       - {series: 'freshrec_reader_requests_total{job="freshrec-reader", instance="r1", route="/v1/recommendations", status="200"}', values: 0+9000x240}
@@ -73,6 +77,10 @@ tests:
       - {series: 'freshrec_worker_erasure_overdue{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_missing_shards{job="freshrec-worker", instance="w1"}', values: 0x240}
       - {series: 'freshrec_worker_merge_wait_seconds{job="freshrec-worker", instance="w1"}', values: 0x240}
+      - {series: 'freshrec_worker_memory_available_bytes{job="freshrec-worker", instance="w1"}', values: 3000000000x240}
+      - {series: 'freshrec_worker_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 4000000000x240}
+      - {series: 'freshrec_worker_redis_memory_bytes{job="freshrec-worker", instance="w1"}', values: 1000000000x240}
+      - {series: 'freshrec_worker_redis_memory_limit_bytes{job="freshrec-worker", instance="w1"}', values: 4000000000x240}
       - {series: 'freshrec_reader_store_up{job="freshrec-reader", instance="r1"}', values: 1x240}
       - {series: 'freshrec_reader_published_timestamp_seconds{job="freshrec-reader", instance="r1"}', values: 1+60x240}
       - {series: 'freshrec_reader_requests_total{job="freshrec-reader", instance="r1", route="/v1/recommendations", status="200"}', values: 9000x240}

@@ -21,7 +21,7 @@ def statuses(http, headers):
         path: http.request(
             "POST" if route.body else "GET",
             path.format(name="home"),
-            params=dict.fromkeys(["q"] if path == "/v1/items" else route.required, "x"),
+            params=dict.fromkeys(["q"] if path == "/v1/items" else route.required, "home"),
             json=bodies.get(route.body),
             headers=headers,
         ).status_code

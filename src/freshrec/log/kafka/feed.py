@@ -135,12 +135,18 @@ class KafkaFeed:
             return
         for partition, mark in marks.items():
             if mark.offset >= ends[partition]:
-                raise cut_short(partition, mark.offset)
+                raise self._loss(partition, mark.offset)
         offsets = {partition: mark.offset for partition, mark in marks.items()}
         for partition, found in self._bookmarks_at(offsets).items():
             if found != marks[partition]:
-                raise cut_short(partition, found.offset)
+                raise self._loss(partition, found.offset)
         self._unchecked -= marks.keys()
+
+    def _loss(self, partition: Partition, offset: int) -> LogError:
+        """A recreated topic is named as that, even before the next survey would have found it."""
+        with suppress(LogOutage):
+            check_topics(self._own_topic, self._topic_ids, self._survey().topic_ids)
+        return cut_short(partition, offset)
 
     def _bookmarks_at(self, offsets: Position) -> dict[Partition, Bookmark]:
         with self._clients.explained("check the log"):
