@@ -12,10 +12,11 @@ from freshrec.store.formats import HEADER
 PAUSE_SECONDS = 0.005
 _GRACE_SECONDS = 5
 
-# A user's profile is set in the same command as their list, and begins with their newest time.
+# A user's profile is set in the same command as their list. That of an active user begins with a
+# zero byte and their newest time.
 _NEWEST_TIMES = """
 local times = {}
-for n, key in ipairs(KEYS) do times[n] = redis.call('GETRANGE', key, ARGV[1], ARGV[1] + 7) end
+for n, key in ipairs(KEYS) do times[n] = redis.call('GETRANGE', key, ARGV[1], ARGV[1] + 8) end
 return times
 """
 
@@ -43,7 +44,10 @@ def watch(url: str, keys: list[bytes], interval: float, sender: Connection) -> N
         found = newest_times([keys[n % len(keys)] for n in waiting], [HEADER.size])
         now = time.monotonic()
         for n, data in zip(waiting, found, strict=True):
-            if data and struct.unpack("<d", data)[0] >= first_ts + n * interval - 2e-6:
+            if (
+                data[:1] == b"\0"
+                and struct.unpack("<xd", data)[0] >= first_ts + n * interval - 2e-6
+            ):
                 delays[n] = now - start - n * interval
         waiting = [n for n in waiting if delays[n] == math.inf]
         # A long wait must not make the probes Redis's main load.

@@ -16,7 +16,7 @@ PREFIX = b"relayed:"
 LISTENING = "Listening."
 
 # The event's time lies where a stored profile has its user's newest.
-_VALUE = struct.Struct(f"<{HEADER.size}xd")
+_VALUE = struct.Struct(f"<{HEADER.size + 1}xd")
 
 
 def consumer_of(brokers: str, topic: str) -> KafkaConsumer:
