@@ -250,7 +250,7 @@ def test_exports_reach_the_python_api(tmp_path):
 
 
 def test_the_manuals_mapping_merges_guests(load):
-    manual = (Path(__file__).parents[2] / "docs" / "exports.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "files.md").read_text("utf-8")
     (mapping,) = re.findall(r'--mapping "(.*)"', manual)
     identify = track(None) | {"type": "identify"}
     loaded = load(lines(*SEGMENT, identify), mapping=mapping)

@@ -1,4 +1,4 @@
-# Four shards of one worker each, on the shared volume of ../group. docs/shards.md has the steps.
+# Four shards of one worker each, on the shared volume of ../group. docs/growth.md has the steps.
 # To split again, replace each 4 with a multiple and apply: the new name leaves the old pods running.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization

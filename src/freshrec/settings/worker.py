@@ -45,7 +45,7 @@ class WorkerSettings(RegistrySettings, ShelfSettings):
     """A forgotten user has left every snapshot, the embedded log and all lists after this time."""
 
     retrain_period: Seconds = 6 * 3600
-    """The time between retrains, which wait until 1% of ratings are new. 0 turns them off."""
+    """The time between retrains, which wait until 1% of events are new. 0 turns them off."""
 
     judge_every: int | None = Field(default=None, ge=0)
     """Put one liked event in this many on the scoreboard; 0 is none. By default, as many as take

@@ -9,7 +9,7 @@ from tests.engine.rating_streams import DAY, START, Learner, planted, rmse, stre
 
 
 def reference_errors(stream, settings, starts):
-    """The model of docs/ratings.md without replays, in float64, from the same random start."""
+    """The model of docs/lists.md without replays, in float64, from the same random start."""
     s = settings
     p, q = starts.user_factors.astype(float), starts.item_factors.astype(float)
     m, first_d = starts.item_terms[:, 4:].astype(float), starts.bins[0].astype(float)

@@ -45,7 +45,7 @@ def folds(stream, **settings):
 
 
 def reference_fit(ratings, starts, penalty, rank):
-    """The schedule of docs/ratings.md in float64, with no cache: every error is computed anew."""
+    """The schedule of docs/lists.md in float64, with no cache: every error is computed anew."""
     users, items = len(starts.user_factors), len(starts.item_factors)
     n_user = np.bincount(ratings["user"], minlength=users)
     n_item, n_bin = np.bincount(ratings["item"], minlength=items), np.bincount(ratings["bin"])
