@@ -147,7 +147,7 @@ def test_a_known_shape_changes_nothing_that_a_message_means(field):
     decoder, plain_decoder = Decoder(EventSettings()), Decoder(EventSettings())
     for value in ODD_VALUES:
         decoder.messages(alike, arrivals)
-        assert decoder._shape.columns(alike)
+        assert decoder._shape.of_objects(alike)
         odd = orjson.dumps(usual | {field: "?"}).replace(b'"?"', value)
         singly = Batch.join([plain_decoder.messages([odd], [ARRIVAL])] * 30)
         for _ in range(2):  # the second time it may know the odd one's shape

@@ -12,7 +12,7 @@ from freshrec.arrays import Doubles
 from freshrec.events import fields, operations, schema, shown, transfers
 from freshrec.events.batch import Batch, OpRow, Rejected, Shown
 from freshrec.events.columns import Columns
-from freshrec.events.fields import MAX_MESSAGE_BYTES, InvalidEventError
+from freshrec.events.fields import MAX_ARRAY_EVENTS, MAX_MESSAGE_BYTES, InvalidEventError
 from freshrec.events.schema import field_names as field_names
 from freshrec.events.shapes import Shape, shape_of
 from freshrec.settings.events import EventSettings
@@ -69,10 +69,24 @@ class Decoder:
         arrived = np.fromiter(arrivals, np.float64, len(values))
         with suppress(TypeError, orjson.JSONDecodeError):  # all at once, unless one is bad
             if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:
-                if self._shape and (columns := self._shape.columns(values)):
+                if self._shape and (columns := self._shape.of_objects(values)):
                     return self._checked(columns, lambda row: parse(values[row]), arrived, rebuilds)
                 documents = list(map(orjson.loads, values))
         return self._batch(list(documents), arrived, rebuilds)
+
+    def arrays(self, messages: list[Any], arrivals: Doubles) -> tuple[Batch, list[int]] | None:
+        """A row for each element of these arrays, and how many each has, in one pass.
+
+        None unless all are valid events of the last shape. `messages` then tells which are not.
+        """
+        if not (self._shape and all(messages)) or max(map(len, messages)) > MAX_MESSAGE_BYTES:
+            return None
+        if not (found := self._shape.of_arrays(messages)) or max(found[1]) > MAX_ARRAY_EVENTS:
+            return None
+        columns, counts = found
+        # Any operation but `shown` gets no document, and so is rejected here.
+        batch = self._checked(columns, lambda _: None, arrivals.repeat(counts), False)
+        return None if Rejected in map(type, batch.ops.values()) else (batch, counts)
 
     def documents(self, documents: Iterable[Any], arrivals: Iterable[float]) -> Batch:
         """One row a parsed message. A `Rejected` among them passes through."""

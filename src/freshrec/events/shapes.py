@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -11,6 +12,9 @@ _MOST_KEYS = 128
 # The values that orjson reads alike. It would make a float of a longer integer.
 _SCALAR = str | Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)] | float | bool | None
 _TEXTS = list[str] | None
+
+Table = list[list[Any] | None]
+"""A list of values, or None, for each column."""
 
 
 class Shape:
@@ -30,15 +34,26 @@ class Shape:
             forbid_unknown_fields=True,
             gc=False,
         )
-        self._decode = msgspec.json.Decoder(struct).decode
+        self._object = msgspec.json.Decoder(struct).decode
+        self._array = msgspec.json.Decoder(list[struct]).decode  # type: ignore[valid-type]
         self._getters = [attrgetter(names[key]) if key else None for key in wanted]
 
-    def columns(self, messages: list[bytes]) -> list[list[Any] | None] | None:
+    def of_objects(self, messages: list[bytes]) -> Table | None:
         """None unless every message has this shape."""
         try:
-            structs = list(map(self._decode, messages))
+            return self._table(list(map(self._object, messages)))
         except (msgspec.DecodeError, UnicodeDecodeError):
             return None
+
+    def of_arrays(self, messages: list[bytes]) -> tuple[Table, list[int]] | None:
+        """The same for the elements of arrays, with how many each array has."""
+        try:
+            arrays = list(map(self._array, messages))
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        return self._table(list(chain.from_iterable(arrays))), list(map(len, arrays))
+
+    def _table(self, structs: list[Any]) -> Table:
         return [getter and list(map(getter, structs)) for getter in self._getters]
 
 

@@ -8,6 +8,7 @@ import orjson
 import pytest
 
 from freshrec.events import fields
+from freshrec.events.batch import Batch
 from freshrec.events.decoder import Decoder
 from freshrec.settings.events import EventSettings
 from freshrec.worker.clock import Clock
@@ -158,3 +159,37 @@ def test_a_few_long_arrays_are_a_backlog(site):
     while not consumer.next(0):
         pass
     assert 0 < consumer.lag < 10 and consumer.events_behind() == 1000 * consumer.lag
+
+
+@pytest.mark.parametrize(
+    "odd",
+    [
+        event(0),
+        event(0) | {"user": ""},
+        event(0) | {"ts": "soon"},
+        event(0) | {"rating": 4},
+        event(0) | {"op": "forget"},
+        {"op": "shown", "user": "u", "items": ["1"], "ts": 1e9},
+        {"op": "shown", "user": "u", "ts": 1e9},
+        [event(0)],
+    ],
+    ids=str,
+)
+def test_arrays_of_a_known_shape_give_what_their_elements_give_alone(make_site, odd):
+    usual = [*map(event, range(40)), {"op": "shown", "user": "u", "items": [], "ts": 1e9 + 40}]
+
+    def outcome(messages):
+        site = make_site(partitions=1)
+        site.broker.chunk = 1
+        for message in messages:
+            site.broker.put(orjson.dumps(message), 0)
+        consumer, batches = consumer_of(site), []
+        while consumer.position != site.broker.ends:
+            if (arrived := consumer.next(0)) and arrived.events:
+                batches.append(arrived.events.batch)
+        batch = Batch.join(batches)
+        return batch.users, batch.items, batch.ops, batch.ratings.tobytes(), batch.weights.tolist()
+
+    last = [odd, *usual]
+    alone = [[each] if type(each) is list else each for each in (*usual, *usual, *last)]
+    assert outcome([usual, usual, [], last]) == outcome(alone)

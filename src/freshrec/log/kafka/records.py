@@ -15,7 +15,7 @@ from freshrec.log.position import Partition
 OPTIONS = {
     # New messages end this wait at once. It only delays partitions that are resumed meanwhile.
     "fetch_max_wait_ms": 100,
-    "max_partition_fetch_bytes": 512 << 10,
+    "max_partition_fetch_bytes": 256 << 10,
     "fetch_max_bytes": 16 << 20,
     # Few enough that the records are still in the processor's cache when they are decoded.
     "max_poll_records": 2048,

@@ -25,7 +25,7 @@ _PATIENCE_SECONDS = 2.0  # for a partition that has a backlog and yet delivers n
 _JUST_ARRIVED = 100
 _PROBE_SECONDS = 2.0
 _MAX_SAMPLES = 3600
-_BYTES_AT_ONCE = 1 << 20  # a fetch of compressed arrays may hold millions of events
+_BYTES_AT_ONCE = 1 << 18  # a fetch of compressed arrays may hold millions of events
 
 
 class _Order(NamedTuple):

@@ -29,7 +29,8 @@ _HELD_BACK = 2 * _WINDOW  # rows that wait for their successors, so that a step 
 _HEAD_ROWS = 1024  # small pieces are joined, or each would take a turn of the loop
 _ROWS_BETWEEN_STEPS = 1024  # or a log in falling order would go one event at a time
 _ROWS_FOR_A_CUT = 10_000  # within which a moment is sought that no message spans
-_BUFFERED_ROWS = 300_000
+_BUFFERED_ROWS = 300_000  # at most, for partitions that are ahead and may yet step back
+_FLOWING_SHARE = 1 / 16  # of that, for the others, so that rows are learned while they are cached
 _LEAST_ROWS_A_PARTITION = 1000
 
 
@@ -57,6 +58,7 @@ class _Buffer:
     def __init__(self, piece: Piece) -> None:
         self.rows = len(piece.offsets)
         self.queued: deque[Piece] = deque()
+        self.ahead = False  # the last batch took none of its rows
         self.set_head(piece)
 
     def set_head(self, head: Piece, first_step: int = _WINDOW) -> None:
@@ -90,6 +92,10 @@ class _Buffer:
     @property
     def starved(self) -> bool:
         return self.short and not self.queued
+
+    def holds_enough(self, most: float) -> bool:
+        limit = max(most * (1 if self.ahead else _FLOWING_SHARE), _LEAST_ROWS_A_PARTITION)
+        return self.rows >= limit and not self.starved
 
     def within(self, rows: int) -> int:
         """`rows`, or as many fewer as it takes to end on a whole message."""
@@ -132,9 +138,8 @@ class Merger:
 
     def full(self) -> set[Partition]:
         """The partitions to stop fetching for now."""
-        limit = max(_BUFFERED_ROWS // max(len(self._buffers), 6), _LEAST_ROWS_A_PARTITION)
-        buffers = self._buffers.items()
-        return {each for each, buffer in buffers if buffer.rows >= limit and not buffer.starved}
+        most = _BUFFERED_ROWS / max(len(self._buffers), 6)
+        return {each for each, buffer in self._buffers.items() if buffer.holds_enough(most)}
 
     def starved(self, backlogged: Set[Partition]) -> set[Partition]:
         """Those of `backlogged` that the merge is waiting for."""
@@ -175,6 +180,7 @@ class Merger:
         pieces, keys, arrivals = [], [], []
         for partition, rows in sorted(cut.items()):
             buffer = self._buffers[partition]
+            buffer.ahead = not rows
             if rows:
                 keys.append(buffer.keys[:rows])
                 arrivals.append(buffer.arrivals[:rows])
@@ -212,8 +218,10 @@ def _in_order(pieces: list[Piece], keys: list[Doubles], arrivals: list[Doubles])
     """Equal times go by arrival, and then by offset, which undoes a producer's round robin."""
     batch, arrived = pieces[0].batch, np.concatenate(arrivals)
     if len(pieces) > 1:
-        turns = np.concatenate([piece.offsets for piece in pieces])
-        order = np.lexsort((turns, arrived, np.concatenate(keys)))
+        times = np.concatenate(keys)
+        order = times.argsort(stable=True)  # which merges the sorted runs
+        if ((ordered := times[order])[1:] == ordered[:-1]).any():
+            order = np.lexsort((np.concatenate([each.offsets for each in pieces]), arrived, times))
         batch = Batch.join([piece.batch for piece in pieces]).take(order)
     return Merged(batch, float(arrived.min()), float(arrived.max()))
 

@@ -28,7 +28,7 @@ class _Messages(NamedTuple):
 class _Rows(NamedTuple):
     batch: Batch
     owners: Longs  # each row's message, by its place in the chunk
-    texts: Sequence[bytes | None]  # what to set aside of each row
+    texts: Sequence[bytes | None]  # what to set aside of each row, if any is rejected
 
 
 class Unpacker:
@@ -90,6 +90,8 @@ class Unpacker:
     def _spread(self, messages: _Messages) -> _Rows:
         """A row for each element of an array, and one for any other message."""
         values, arrivals, faults = messages
+        if not faults and (whole := self._decoder.arrays(values, arrivals)):
+            return _Rows(whole[0], np.arange(len(values)).repeat(whole[1]), ())
         found: list[Sequence[bytes | None]] = []
         for place, value in enumerate(values):
             elements = arrays.elements(value) if value and arrays.is_array(value) else [value]
