@@ -75,7 +75,7 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
-    secrets: [metrics_key]
+    secrets: [metrics_key, read_key]
     volumes:
       - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
       - ../prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro
@@ -98,6 +98,7 @@ services:
 
 secrets:
   metrics_key: {environment: FRESHREC_METRICS_KEY}
+  read_key: {environment: FRESHREC_READ_KEY}
 
 volumes:
   worker:

@@ -1,4 +1,4 @@
-# For a Prometheus inside the cluster. Mount the Secret's metrics-key at credentials_file.
+# For a Prometheus inside the cluster. Mount the Secret's two keys at their credentials_file.
 rule_files: [alerts.yml]
 
 scrape_configs:
@@ -14,6 +14,7 @@ scrape_configs:
       - {source_labels: [__meta_kubernetes_namespace], target_label: namespace}
       - {source_labels: [__meta_kubernetes_pod_name], target_label: instance}
   - job_name: freshrec-reader
+    authorization: {credentials_file: /etc/freshrec/read-key} # for the experiments' metrics
     kubernetes_sd_configs:
       - role: pod
         namespaces: {names: [freshrec]}
