@@ -7,7 +7,17 @@ import numpy as np
 
 from freshrec.arrays import Doubles, Floats
 
-_FASTEST_RATE = 12.0  # per second. Each sum before the last decays a third as fast as the next.
+TERMS = 25  # each of these sums decays three times as fast as the one before
+SLOWEST_RATE = 12 / 3 ** (TERMS - 1)  # per second
+_RATES = SLOWEST_RATE * 3.0 ** np.arange(TERMS)
+_SLOWER = 40  # rates below the slowest, for which the undecayed sum stands in
+
+
+def mixture(half_life: float) -> Doubles:
+    """The coefficient of each decayed sum, and then of the undecayed one."""
+    s = half_life * SLOWEST_RATE * 3.0 ** np.arange(-_SLOWER, TERMS)
+    coefficients = math.log(3) * s * np.exp(-s)
+    return np.append(coefficients[_SLOWER:], coefficients[:_SLOWER].sum())
 
 
 class Trends(NamedTuple):
@@ -17,12 +27,9 @@ class Trends(NamedTuple):
     def scores(self, half_life: float, now: float, items: int) -> Floats:
         """Σ over an item's events of  weight / (1 + age / half_life)."""
         sums, ages = self.sums[:items], np.maximum(now - self.times[:items], 0).astype(np.float32)
-        rates = _FASTEST_RATE / 3.0 ** np.arange(sums.shape[1] - 1)[::-1]
-        steps = half_life * rates
-        scores = np.zeros(items, np.float32)
-        # The undecayed sum stands in for all slower rates, whose steps add up to half the first.
-        scores[: len(sums)] = sums[:, -1] * (math.log(3) * steps[0] / 2)
-        for term in np.flatnonzero(steps < 30).tolist():
-            share = math.log(3) * steps[term] * math.exp(-steps[term])
-            scores[: len(sums)] += share * sums[:, term] * np.exp(-float(rates[term]) * ages)
+        shares, scores = mixture(half_life).tolist(), np.zeros(items, np.float32)
+        scores[: len(sums)] = sums[:, TERMS] * shares[TERMS]
+        for term in np.flatnonzero(half_life * _RATES < 30).tolist():
+            decay = np.exp(-float(_RATES[term]) * ages)
+            scores[: len(sums)] += shares[term] * sums[:, term] * decay
         return scores

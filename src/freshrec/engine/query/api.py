@@ -15,7 +15,7 @@ from freshrec.engine.ratings import online
 from freshrec.engine.ratings.state import BIAS, COUNT
 from freshrec.engine.signals import popularity
 from freshrec.engine.state import history_reader, item_flags, recent_items, top_k
-from freshrec.ranking import lists, showings, variety
+from freshrec.ranking import lists, showings, trends, variety
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import Answer, Evidence, Method, Query
 from freshrec.ranking.records import DISLIKED, MODES, NEIGHBOUR, OWN, SEEN, ItemRecord, Profile
@@ -76,7 +76,7 @@ class Queries:
         blend = np.empty((MODES, items), np.float32)
         score_catalogue(model, state.scratch, blend)
         trending, popular = np.empty((2, items), np.float32)
-        mixture = popularity.mixture(settings.trending_half_life)
+        mixture = trends.mixture(settings.trending_half_life)
         popularity.score_all(model.signals.popularity, mixture, now, trending, popular)
         closes_at = self.closing_times(np.arange(items, dtype=np.int32))
         closing = np.flatnonzero(closes_at < np.inf).astype(np.int32)

@@ -7,8 +7,7 @@ from freshrec.engine.model_state import State
 from freshrec.engine.query import baselines
 from freshrec.engine.query.api import Queries
 from freshrec.engine.query.kernels import FOR_LISTS, GIVEN, Personal
-from freshrec.engine.signals import popularity
-from freshrec.ranking import variety
+from freshrec.ranking import trends, variety
 from freshrec.ranking.query import JUDGED, Method, Query
 
 DEPTH = 10
@@ -21,7 +20,7 @@ class Judge:
 
     def __init__(self, state: State) -> None:
         self._state, self._queries = state, Queries(state)
-        self._mixture = popularity.mixture(state.settings.trending_half_life)
+        self._mixture = trends.mixture(state.settings.trending_half_life)
         self._depth = variety.depth(DEPTH, state.settings.max_per_tag)
 
     def user_row(self, user_id: str) -> int:

@@ -20,6 +20,7 @@ from freshrec.engine.signals.contract import LATER, Event
 from freshrec.engine.state import arrays
 from freshrec.engine.state.renumbering import Past, Renumbering
 from freshrec.engine.taste.solve import RANK, put, vector
+from freshrec.ranking import trends
 from freshrec.ranking.taste import HALF_LIFE
 from freshrec.settings.model import ModelSettings
 
@@ -59,7 +60,7 @@ def create(settings: ModelSettings) -> Pool:
         arrays.zeros((_BLOCKS, RANK * WIDTH), np.float32),
         arrays.zeros((_BLOCKS, content.FOLDED * WIDTH), np.float32),
         arrays.zeros((4, SIZE), np.float32),
-        popularity.mixture(86_400),
+        trends.mixture(86_400),
         np.zeros(2, np.int64),
         _Work(arrays.zeros((1, SIZE), np.float32), arrays.zeros((1, content.FOLDED), np.float32)),
     )
@@ -147,7 +148,7 @@ def learn(model: "Model", user: int, event: Event) -> None:
 def refill(model: "Model") -> None:
     """Choose the members anew, after the taste factors have changed."""
     pool = model.signals.pool
-    pool.mixture[:] = popularity.mixture(model.signals.taste.weighting[HALF_LIFE] * _RECENT)
+    pool.mixture[:] = trends.mixture(model.signals.taste.weighting[HALF_LIFE] * _RECENT)
     users = model.signals.item_neighbours.item_users[: model.clock[0]["items"]]
     used = np.flatnonzero(users).astype(np.int32)
     priorities = np.empty(len(used), np.float32)

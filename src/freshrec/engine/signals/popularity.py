@@ -19,6 +19,7 @@ from freshrec.engine.jit.intrinsics import prefetch_row
 from freshrec.engine.signals.contract import Event, Waking
 from freshrec.engine.state import arrays
 from freshrec.engine.state import history as histories
+from freshrec.ranking.trends import SLOWEST_RATE, TERMS
 from freshrec.settings.model import ModelSettings
 
 if TYPE_CHECKING:
@@ -26,9 +27,7 @@ if TYPE_CHECKING:
 
 VERSION = 2
 
-_TERMS = 25
-_SLOWEST_RATE = 12 / 3 ** (_TERMS - 1)  # per second
-_TOTAL, _TIME = _TERMS, _TERMS + 1
+_TOTAL, _TIME = TERMS, TERMS + 1
 _DAY = 86_400
 _TYPE_CODES = 2048
 
@@ -51,19 +50,11 @@ class Popularity(NamedTuple):
 
 def create(settings: ModelSettings) -> Popularity:
     return Popularity(
-        arrays.zeros((0, _TERMS + 2), np.float64),
+        arrays.zeros((0, TERMS + 2), np.float64),
         arrays.zeros(0, _CREDIT),
         arrays.zeros(0, _CREDIT),
         np.zeros(_TYPE_CODES + 1, np.uint8),
     )
-
-
-def mixture(half_life: float) -> Doubles:
-    """The coefficient of each sum. The undecayed one stands in for all slower rates."""
-    slower = 40
-    s = half_life * _SLOWEST_RATE * 3.0 ** np.arange(-slower, _TERMS)
-    coefficients = math.log(3) * s * np.exp(-s)
-    return np.append(coefficients[slower:], coefficients[:slower].sum())
 
 
 @inlined
@@ -76,8 +67,8 @@ def _tripled(lost: float) -> float:
 def _add(popularity: Popularity, item: int, weight: float, time: float) -> None:
     sums = popularity.item_sums
     gap = time - sums[item, _TIME]
-    lost = -math.expm1(-_SLOWEST_RATE * abs(gap))
-    for term in range(_TERMS):
+    lost = -math.expm1(-SLOWEST_RATE * abs(gap))
+    for term in range(TERMS):
         if gap >= 0:
             sums[item, term] = sums[item, term] * (1 - lost) + weight
         else:
@@ -141,7 +132,7 @@ def take_back(model: "Model", user: int, place: int) -> None:
     _add(popularity, item, -np.float64(credit["latest"]), np.float64(credit["time"]))
     _add(popularity, item, -np.float64(credit["earlier"]), min(first_time, sums[item, _TIME]))
     spent = sums[item, _TOTAL] <= 1e-6 * total
-    for term in range(_TERMS + 1):
+    for term in range(TERMS + 1):
         sums[item, term] = 0 if spent else max(sums[item, term], 0)
     credit["time"] = credit["types"] = credit["latest"] = credit["earlier"] = 0
 
@@ -177,9 +168,9 @@ def count(popularity: Popularity, item: int) -> float:
 @inlined
 def decayed(popularity: Popularity, coefficients: Doubles, item: int, now: float) -> float:
     sums = popularity.item_sums
-    lost = -math.expm1(-_SLOWEST_RATE * max(now - sums[item, _TIME], 0.0))
+    lost = -math.expm1(-SLOWEST_RATE * max(now - sums[item, _TIME], 0.0))
     value = coefficients[_TOTAL] * sums[item, _TOTAL]
-    for term in range(_TERMS):
+    for term in range(TERMS):
         value += coefficients[term] * sums[item, term] * (1 - lost)
         lost = _tripled(lost)
     return float(value)
