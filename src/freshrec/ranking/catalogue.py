@@ -25,6 +25,7 @@ class Catalogue:
         self.tags: dict[int, tuple[str, ...]] = {}
         self.attributes: dict[str, Column] = {}
         self.folded_titles: dict[int, tuple[str, Rows]] = {}  # `search` keeps them, by page
+        self.entries: dict[str, bytes] = {}  # the reader keeps each served item's JSON, by id
         self._members: defaultdict[str, set[int]] = defaultdict(set)
         self._member_rows: dict[str, Rows] = {}
         self._marks = np.empty(0, np.uint32)
@@ -47,6 +48,7 @@ class Catalogue:
         """Change an item's title or tags. None leaves one as it is."""
         if title not in (None, self.titles.get(row, "")):
             self.folded_titles.pop(row // PAGE_ITEMS, None)
+            self.entries.pop(self.ids[row], None)
         if title:
             self.titles[row] = title
         elif title is not None:

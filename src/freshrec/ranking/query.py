@@ -62,6 +62,8 @@ MAX_PINS = 100
 MAX_FIELDS = 300
 MAX_HALF_LIFE = 3650 * 86_400.0
 
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
 Arguments = tuple[tuple[str, str], ...]  # names and values; a name may have several
 
 
@@ -242,5 +244,6 @@ def served_marks(cursor: str) -> list[int]:
 def next_cursor(served: list[int], page: list[str]) -> str | None:
     if len(served) + len(page) > MAX_PAGED_ITEMS:
         return None
-    marks = struct.pack(f"<{len(served) + len(page)}I", *served, *map(item_mark, page))
-    return base64.urlsafe_b64encode(marks).rstrip(b"=").decode()
+    new = map(xxh32_intdigest, map(str.encode, page))
+    marks = struct.pack(f"<{len(served) + len(page)}I", *served, *new)
+    return binascii.b2a_base64(marks).translate(_URL_SAFE, b"=\n").decode()

@@ -30,6 +30,10 @@ NEIGHBOUR = np.dtype([("row", "<i4"), ("similarity", "<f4"), ("pairs", "<f4")]) 
 
 _ROW = np.dtype("<i4")
 _FLOAT = np.dtype("<f4")
+_BYTE = np.dtype("u1")
+_SCORE_AND_WHY = np.dtype("<u2")
+_THREE_BYTES = np.array(0xFF_FFFF, _ROW)
+_NO_ROWS = np.empty(0, _ROW)
 _PROFILE_HEAD = struct.Struct("<xdi?IBHHHHHIII?")  # its first byte is 0
 _FLAGGED_FROM = 256  # items; fewer cost too little to matter
 _ITEM_HEAD = struct.Struct("<iBHHH")
@@ -68,22 +72,24 @@ def narrowed(candidates: Records) -> Records:
     return brief
 
 
-def _widened(brief: Records, dtype: np.dtype[np.void]) -> Records:
-    candidates = np.zeros(len(brief), dtype)
-    candidates.view(np.uint8).reshape(-1, dtype.itemsize)[:, :3] = brief["item"]
-    candidates["scores"] = brief["score"][:, None]
-    candidates["why"] = _whys(dtype["why"].itemsize)[brief["why"]]
+def _widened(data: bytes, offset: int, count: int, size: int) -> Records:
+    """The BRIEF candidates at `offset`, as candidates of this size."""
+    step = (BRIEF.itemsize,)
+    candidates = _wide_forms(size).take(np.ndarray(count, _SCORE_AND_WHY, data, offset + 3, step))
+    candidates["item"] = np.ndarray(count, _ROW, data, offset, step) & _THREE_BYTES
     return candidates
 
 
 @cache
-def _whys(size: int) -> Records:
-    """A candidate's `why` for each value of a BRIEF one's."""
-    whys = np.zeros((16, 16, size), np.uint8)
-    whys[:, :, 0] = np.arange(16) | NO_SOURCE << 4
-    for signal in range(min(2 * size - 2, _NO_SIGNAL)):
-        whys[signal, :, 1 + signal // 2] = 15 << 4 * (signal % 2)
-    return whys.reshape(-1, size)
+def _wide_forms(size: int) -> Records:
+    """A candidate, but for its item, for each value of a BRIEF one's last two bytes."""
+    forms = np.zeros((16, 16, 256), _candidate_of_size(size))  # by signal, source and score
+    whys = forms["why"]
+    forms["scores"] = np.arange(256).astype(np.int8)[:, None]
+    whys[..., 0] = (np.arange(16) | NO_SOURCE << 4)[:, None]
+    for signal in range(min(2 * whys.shape[-1] - 2, _NO_SIGNAL)):
+        whys[signal, ..., 1 + signal // 2] = 15 << 4 * (signal % 2)
+    return forms.reshape(-1)
 
 
 def renumbered(records: Records, field: str, new_rows: Rows) -> Records:
@@ -158,30 +164,43 @@ class Profile(NamedTuple):
         return b"".join((head, candidates, later, packed[:start], packed[start + zeros :]))
 
     @classmethod
-    def _unpack_brief(cls, data: bytes, offset: int) -> Self:
-        _, nexts, laters, start, zeros = _BRIEF_HEAD.unpack_from(data, offset)
-        brief = np.frombuffer(data, BRIEF, nexts + laters, offset + _BRIEF_HEAD.size)
-        rest = data[offset + _BRIEF_HEAD.size + brief.nbytes :]
-        profile = cls.unpack(rest[:start] + bytes(zeros) + rest[start:])
-        candidates = _widened(brief, profile.candidates.dtype)
-        return profile._replace(candidates=candidates[:nexts], later=candidates[nexts:])
-
-    @classmethod
     def unpack(cls, data: bytes, offset: int = 0) -> Self:
-        if data[offset]:
-            return cls._unpack_brief(data, offset)
-        *fields, shown_length, flagged = _PROFILE_HEAD.unpack_from(data, offset)
+        """Every request for a list does this, so it makes as few arrays as it can."""
+        brief = data if data[offset] else None
+        if brief:
+            _, nexts, laters, start, zeros = _BRIEF_HEAD.unpack_from(data, offset)
+            first = offset + _BRIEF_HEAD.size
+            rest = first + (nexts + laters) * BRIEF.itemsize
+            data, offset = data[rest : rest + start] + bytes(zeros) + data[rest + start :], 0
+        head = _PROFILE_HEAD.unpack_from(data, offset)
+        last_time, newcomer, has_past, items, size, next_bytes, later_bytes = head[:7]
+        recents, steps, vector, disliked, staying, shown, flagged = head[7:]
         offset += _PROFILE_HEAD.size
-        parts, scored, sizes = fields[:4], _candidate_of_size(fields[4]), fields[5:]
-        sizes[2] *= PAST.itemsize
-        dtypes = scored, scored, PAST, _ROW, _FLOAT, _ROW, _ROW
-        for dtype, length in zip(dtypes, sizes, strict=True):
-            parts.append(np.frombuffer(data, dtype, length // dtype.itemsize, offset))
-            offset += length
-        shown, offset = data[offset : offset + shown_length], offset + shown_length
-        seen: Records = np.frombuffer(data, np.uint8 if flagged else _ROW, -1, offset)
-        parts += np.unpackbits(seen).view(np.bool_) if flagged else seen, shown
-        return cls(*parts)
+        if brief:
+            scored = _widened(brief, first, nexts + laters, size)
+        else:
+            nexts, laters = next_bytes // size, later_bytes // size
+            scored = np.frombuffer(data, _candidate_of_size(size), nexts + laters, offset)
+        past_at = offset + next_bytes + later_bytes
+        steps_at = past_at + recents * PAST.itemsize
+        disliked_at = steps_at + steps + vector
+        shown_at = disliked_at + disliked + staying
+        seen: Records = np.frombuffer(data, _BYTE if flagged else _ROW, -1, shown_at + shown)
+        return cls(
+            last_time,
+            newcomer,
+            has_past,
+            items,
+            scored[:nexts],
+            scored[nexts:],
+            np.frombuffer(data, PAST, recents, past_at),
+            np.frombuffer(data, _ROW, steps // 4, steps_at),
+            np.frombuffer(data, _FLOAT, vector // 4, steps_at + steps),
+            np.frombuffer(data, _ROW, disliked // 4, disliked_at) if disliked else _NO_ROWS,
+            np.frombuffer(data, _ROW, staying // 4, shown_at - staying) if staying else _NO_ROWS,
+            np.unpackbits(seen).view(np.bool_) if flagged else seen,
+            data[shown_at : shown_at + shown],
+        )
 
     def seen_rows(self) -> Rows:
         rows: Rows = np.flatnonzero(self.seen) if self.seen.dtype == np.bool_ else self.seen  # type: ignore[assignment]

@@ -47,7 +47,7 @@ def value_of(value: Any, standing: Any) -> Any:
 
 def best_first(scores: Floats) -> Longs:
     """The places of the scores from the highest down, and of equal ones in their own order."""
-    return np.argsort(-scores, kind="stable")
+    return (-scores).argsort(kind="stable")
 
 
 def merge(
@@ -59,7 +59,8 @@ def merge(
     """
     rows = np.concatenate((candidates, leaders))
     scores = shared[rows]
-    scores[: len(candidates)] += personal * SCORE_STEP
+    own = scores[: len(candidates)]
+    own += personal * SCORE_STEP
     order = best_first(scores)[:count]
     return rows[order], scores[order]
 
@@ -83,15 +84,16 @@ def mixed(rows: Rows, others: Rows, places: int) -> Rows:
 
 def with_newcomer(rows: Rows, scores: Floats, newcomer: int) -> tuple[Rows, Floats]:
     """The list with `newcomer` in tenth place, at that place's score, unless it does better."""
-    if len(rows) <= NEWCOMER_PLACE or (rows[: NEWCOMER_PLACE + 1] == newcomer).any():
+    found = rows == newcomer
+    end = found.argmax() if len(rows) else 0
+    if len(rows) <= NEWCOMER_PLACE or (end <= NEWCOMER_PLACE and found[end]):
         return rows, scores
-    later = rows[NEWCOMER_PLACE:] != newcomer
-    new_rows, new_scores = rows.copy(), scores.copy()
-    new_rows[NEWCOMER_PLACE] = newcomer
-    room = len(rows) - NEWCOMER_PLACE - 1
-    new_rows[NEWCOMER_PLACE + 1 :] = rows[NEWCOMER_PLACE:][later][:room]
-    new_scores[NEWCOMER_PLACE + 1 :] = scores[NEWCOMER_PLACE:][later][:room]
-    return new_rows, new_scores
+    order = np.arange(len(rows))
+    moved = order[NEWCOMER_PLACE + 1 : end + 1 if found[end] else len(rows)]
+    moved -= 1
+    rows = rows[order]
+    rows[NEWCOMER_PLACE] = newcomer
+    return rows, scores[order]
 
 
 def neighbour_sum(
