@@ -5,13 +5,14 @@ COPY README.md constraints.txt pyproject.toml ./
 COPY src src
 RUN python -m venv /opt/freshrec \
     && /opt/freshrec/bin/pip install --no-cache-dir --constraint constraints.txt .
+# For families of CPUs, because the builder's own model need not be the host's.
+RUN NUMBA_CACHE_DIR=/opt/freshrec/kernels /opt/freshrec/bin/freshrec compile --portable
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/freshrec /opt/freshrec
 RUN useradd --uid 10001 --user-group --no-create-home freshrec
-# The reader compiles nothing, but `evaluate` does, and this user can write only in /tmp.
 ENV PATH=/opt/freshrec/bin:$PATH \
-    NUMBA_CACHE_DIR=/tmp/kernels \
+    NUMBA_CACHE_DIR=/opt/freshrec/kernels \
     FRESHREC_HOST=0.0.0.0 \
     FRESHREC_PORT=8000
 USER 10001:10001

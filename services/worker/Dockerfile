@@ -5,15 +5,15 @@ COPY README.md constraints.txt pyproject.toml ./
 COPY src src
 RUN python -m venv /opt/freshrec \
     && /opt/freshrec/bin/pip install --no-cache-dir --constraint constraints.txt ".[registry]"
+# For families of CPUs, because the builder's own model need not be the host's.
+RUN NUMBA_CACHE_DIR=/opt/freshrec/kernels /opt/freshrec/bin/freshrec compile --portable
 
 FROM python:3.11-slim-bookworm
 COPY --from=build /opt/freshrec /opt/freshrec
 RUN useradd --uid 10001 --user-group --no-create-home freshrec \
     && install -d -o freshrec -g freshrec -m 700 /var/lib/freshrec
-# Kernels are compiled for one CPU model, which the builder need not share with the host. So the
-# first start compiles them, and the volume keeps them.
 ENV PATH=/opt/freshrec/bin:$PATH \
-    NUMBA_CACHE_DIR=/var/lib/freshrec/kernels \
+    NUMBA_CACHE_DIR=/opt/freshrec/kernels \
     FRESHREC_DATA=/var/lib/freshrec/data \
     FRESHREC_METRICS_HOST=0.0.0.0 \
     FRESHREC_METRICS_PORT=9108

@@ -4,7 +4,10 @@ import os
 import subprocess
 import sys
 
+from freshrec.engine.jit import cache
+
 MODULE = """
+import sys
 from freshrec.engine.jit.decorators import kernel
 
 @kernel
@@ -12,6 +15,8 @@ def double(number):
     return 2 * number
 
 print(double(21))
+if double.stats.cache_misses:
+    print("Compiled.", file=sys.stderr)
 """
 
 
@@ -27,6 +32,17 @@ def test_two_kinds_of_cpu_on_one_volume_share_no_index(tmp_path):
     run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "kernels"))
     run(tmp_path, NUMBA_CACHE_DIR=str(tmp_path / "kernels"), NUMBA_CPU_NAME="generic")
     assert len(list((tmp_path / "kernels").rglob("*.nbi"))) == 2
+
+
+def test_a_cache_for_a_family_serves_this_cpu_from_another_path_and_time(tmp_path):
+    built, elsewhere = tmp_path / "built", tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    assert "Compiled." in run(
+        tmp_path, NUMBA_CACHE_DIR=str(built), **cache.variables_for("generic")
+    )
+    (built / cache.mark_of("generic").name).touch()
+    copied = built.rename(elsewhere / "kernels")
+    assert run(elsewhere, NUMBA_CACHE_DIR=str(copied)) == ""
 
 
 def test_a_user_without_a_writable_folder_can_run_and_is_told_what_to_set(tmp_path):

@@ -61,6 +61,25 @@ def test_an_image_copies_only_what_the_build_context_holds(service):
 
 
 @each_service
+def test_an_image_reads_the_kernels_that_its_build_compiles(service):
+    text = (ROOT / "services" / service / "Dockerfile").read_text()
+    written, read = re.findall(r"NUMBA_CACHE_DIR=(\S+)", text)
+    assert re.search(rf"RUN NUMBA_CACHE_DIR={written} \S+/freshrec compile --portable\n", text)
+    assert written == read and read.startswith(re.findall(r"COPY --from=build (\S+) \1", text)[0])
+
+
+def test_each_scrape_sends_the_key_that_gives_all_of_its_metrics():
+    keys = {"freshrec-worker": "metrics", "freshrec-reader": "read"}
+    secrets = yaml.safe_load((COMPOSE / "compose.yaml").read_text())["secrets"]
+    for file in COMPOSE / "prometheus.yml", ROOT / "deploy/prometheus/kubernetes.yml":
+        for job in yaml.safe_load(file.read_text())["scrape_configs"]:
+            key = keys[job["job_name"]]
+            assert re.search(f"/{key}[-_]key$", job["authorization"]["credentials_file"])
+            assert f"{key}_key" in compose()["prometheus"]["secrets"]
+            assert secrets[f"{key}_key"] == {"environment": f"FRESHREC_{key.upper()}_KEY"}
+
+
+@each_service
 def test_compose_gives_a_service_valid_settings(service):
     described = compose()[service]
     variables = described["environment"]

@@ -14,7 +14,7 @@ metadata:
 spec:
   replicas: 1 # for more, see ../group
   strategy: {type: Recreate} # one node at a time can mount the volume
-  progressDeadlineSeconds: 1800 # a first start compiles, and learns the whole topic
+  progressDeadlineSeconds: 1800 # a first start learns the whole topic
   selector:
     matchLabels: {app.kubernetes.io/name: freshrec, app.kubernetes.io/component: worker}
   template:
@@ -42,7 +42,7 @@ spec:
               valueFrom: {secretKeyRef: {name: freshrec, key: redis-password, optional: true}}
           ports:
             - {name: metrics, containerPort: 9108}
-          # /healthz stays 200 while it compiles, catches up or waits out an outage.
+          # /healthz stays 200 while it loads, catches up or waits out an outage.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 2

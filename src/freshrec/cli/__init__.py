@@ -41,6 +41,7 @@ COMMANDS = {
         "rebuild": ("services", "Go back to a snapshot and replay without a range of events."),
         "restore": ("restore", "Attach a snapshot to the log, and say what will be missed."),
         "dump": ("dump", "Write the histories, the catalogue and the vectors to files."),
+        "compile": ("compile", "Compile the whole engine now, so that no start has to."),
     },
 }
 

@@ -31,6 +31,7 @@ def write(arguments: Namespace, query: Mapping[str, Any], given: Given) -> None:
         if getattr(arguments, name):
             raise UsageError(f"--all does not take --{name}")
     from freshrec.batch import files
+    from freshrec.cli import compile_notice
     from freshrec.recommender import Recommender
 
     asked = {name: value for name, value in query.items() if value is not None}
@@ -44,6 +45,7 @@ def write(arguments: Namespace, query: Mapping[str, Any], given: Given) -> None:
     settings, name = given.read(WorkerSettings, metrics_port=0), given.read(RedisSettings).name
     wanted = Shard(*settings.asked_shard)
     sources = sources_at([arguments.snapshot or settings.data], name, wanted)
+    compile_notice.warm_up()
     for path, shard in ((each.path, shard) for each in sources for shard in sorted(each.shards)):
         out: Path = arguments.out
         if len(sources) > 1:

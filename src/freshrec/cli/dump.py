@@ -58,6 +58,9 @@ def _dump(arguments: Namespace, given: Given) -> None:
     settings, name = given.read(WorkerSettings, metrics_port=0), given.read(RedisSettings).name
     shard = Shard(*settings.asked_shard)
     sources = sources_at(arguments.snapshot or [settings.data], name, shard)
+    from freshrec.cli import compile_notice
+
+    compile_notice.warm_up()
     out.mkdir(mode=0o750, parents=True, exist_ok=True)
     # The files get their names only when all are whole.
     with TemporaryDirectory(prefix=".draft-", dir=out) as temporary:

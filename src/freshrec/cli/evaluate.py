@@ -67,8 +67,8 @@ def _evaluate(arguments: Namespace, given: Given) -> None:
     with file_options.opened(arguments, settings) as rows:
         from freshrec.cli import compile_notice
 
-        with compile_notice.announced(note):
-            trace, summary = _measure(rows, arguments, settings, types, against)
+        compile_notice.warm_up(settings)
+        trace, summary = _measure(rows, arguments, settings, types, against)
     if arguments.json:
         say_json(summary.document())
     else:

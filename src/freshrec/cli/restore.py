@@ -57,9 +57,11 @@ def _restore(arguments: Namespace, given: Given) -> None:
     every = [Shard(settings.shards, index) for index in range(settings.shards)]
     shards = every if settings.shard is None else [every[settings.shard]]
     paths = [arguments.snapshot and _snapshot_of(each, arguments.snapshot, name) for each in shards]
+    from freshrec.cli import compile_notice
     from freshrec.worker.checkpoint.folder import Folder
     from freshrec.worker.checkpoint.restore import Restore, load
 
+    compile_notice.warm_up(model)
     with closing(open_log(kafka, settings.data)) as log:
         place = f"the topic {log.topic}" if kafka.kafka else "the embedded log"
         for shard, path in zip(shards, paths, strict=True):

@@ -124,7 +124,7 @@ def _run(
     from freshrec.worker.checkpoint.folder import Folder
     from freshrec.worker.checkpoint.restore import Restore
 
-    with compile_notice.announced(say), progress("Starting"):
+    with compile_notice.announced(say):
         Engine.warm_up(settings.model)  # on this thread, where Ctrl-C can interrupt it
     name = settings.redis.name
     if demo and not (folder := Folder(settings.worker.data / name)).files():

@@ -320,4 +320,5 @@ class Engine:
         """Compile or load the kernels that learning and publishing use."""
         from freshrec.engine import warm_up
 
-        warm_up.exercise(Engine(settings))
+        with warm_up.under_way():
+            warm_up.exercise(Engine(settings))

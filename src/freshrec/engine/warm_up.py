@@ -1,16 +1,29 @@
 """Run every kernel of learning and publishing once, so that none compiles in mid-stream."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numba.core import event
 
 from freshrec.engine import compaction
+from freshrec.engine.jit.compilers import collecting_seldom
 from freshrec.engine.query.documents import Publication
 from freshrec.events.decoder import Decoder
 from freshrec.settings.events import EventSettings
 
 if TYPE_CHECKING:
     from freshrec.engine.engine import Engine
+
+EVENT = "freshrec:warm_up"
+"""The kind of numba event that spans a warm-up, for those who show its progress."""
+
+
+@contextmanager
+def under_way() -> Iterator[None]:
+    with event.trigger_event(EVENT), collecting_seldom():
+        yield
 
 
 def exercise(engine: "Engine") -> None:

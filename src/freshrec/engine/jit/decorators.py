@@ -1,50 +1,33 @@
-"""How kernels are compiled and cached.
+"""The kinds of compiled function."""
 
-numba checks only a kernel's own file before it reuses cached code. Here each module's cache lives
-in a folder named after its source and that of every freshrec module it imports, so kernels may
-call across files.
-
-The name also covers the CPU and numba's version. numba's index tells CPUs apart, but it numbers
-its files without a lock, so two machines that compile at once on a shared volume would both
-write file 1, and one would later run the other's instructions.
-"""
-
-import logging
-import os
-import re
-import tempfile
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.registry import cpu_target
 from numba.extending import overload
-from xxhash import xxh3_64_hexdigest
 
-from freshrec.engine.jit.link_only import LinkOnly
-from freshrec.engine.jit.unsigned_index import UnsignedIndexing
+from freshrec.engine.jit import cache, compilers
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_PACKAGE = Path(__file__).parents[2]
-_IMPORT = re.compile(r"^ *from freshrec\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+declared: list[Any] = []
+"""numba's dispatcher of each function so far, whether it has been compiled or not."""
+
 _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
     "fastmath": {"reassoc", "contract", "nsz", "arcp"},  # NaN and infinity keep their meaning
     "no_cfunc_wrapper": True,
 }
-_INNER = {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": LinkOnly}
+_INNER = {"_nrt": False, "no_cpython_wrapper": True, "pipeline_class": compilers.Inner}
 
 
 def kernel(function: Function) -> Function:
     """Compile a function that allocates nothing, and so pays for no reference counting.
 
-    A computed index must not be negative: see `unsigned_index`.
+    A computed index must not be negative: see `lowering`.
     """
-    return _compiled(function, _nrt=False, pipeline_class=UnsignedIndexing)
+    return _compiled(function, _nrt=False, pipeline_class=compilers.Kernel)
 
 
 def inner(function: Function) -> Function:
@@ -64,7 +47,7 @@ def spliced(function: Function) -> Function:
 
 def allocating(function: Function) -> Function:
     """Compile a function that creates arrays."""
-    return _compiled(function, _nrt=True)
+    return _compiled(function, _nrt=True, pipeline_class=compilers.Allocating)
 
 
 def stand_in(function: Function, compiled: Function) -> None:
@@ -89,13 +72,9 @@ def of_fixed_types(compiled: Function) -> Function:
 
 
 def _compiled(function: Function, **options: Any) -> Function:
-    chosen, root = numba.config.CACHE_DIR, _cache_root(numba.config.CACHE_DIR)
-    version = _version(Path(function.__code__.co_filename), bool(numba.config.BOUNDSCHECK))
-    numba.config.CACHE_DIR = str(root / version) if root else chosen
-    try:
-        return _dispatcher(function, cache=bool(root), **options)
-    finally:
-        numba.config.CACHE_DIR = chosen
+    dispatcher = _dispatcher(function, **options)
+    cache.keep(dispatcher)
+    return dispatcher
 
 
 def _dispatcher(function: Function, **options: Any) -> Function:
@@ -103,50 +82,10 @@ def _dispatcher(function: Function, **options: Any) -> Function:
     # numba would compile a kernel anew for each constant and integer width that a kernel passes.
     template = dispatcher.get_call_template
     dispatcher.get_call_template = lambda given, named: template(tuple(map(_general, given)), named)
+    declared.append(dispatcher)
     return cast(Function, dispatcher)
 
 
 def _general(kind: Any) -> Any:
     kind = numba.types.unliteral(kind)
     return numba.int64 if isinstance(kind, numba.types.Integer) and kind.signed else kind
-
-
-@cache
-def _cache_root(chosen: str) -> Path | None:
-    """None if it cannot be written. numba would then pick a folder that lacks our versions."""
-    try:
-        caches = chosen or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-        root = Path(caches, "" if chosen else "freshrec")
-        root.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=root).close()
-    except (OSError, RuntimeError) as error:  # the second is from a user without a home
-        logging.getLogger("freshrec").warning(
-            "The compiled engine cannot be kept, so each start compiles it: %s. Set "
-            "NUMBA_CACHE_DIR to a folder that this user can write.",
-            error,
-        )
-        return None
-    return root
-
-
-@cache
-def _version(source: Path, checked: bool) -> str:
-    reached = {source, Path(__file__)}
-    waiting = list(reached)
-    while waiting:
-        found = _imports(waiting.pop()) - reached
-        reached |= found
-        waiting += found
-    target = repr((cpu_target.target_context.codegen().magic_tuple(), numba.__version__, checked))
-    return xxh3_64_hexdigest(b"".join([target.encode(), *map(Path.read_bytes, sorted(reached))]))
-
-
-@cache
-def _imports(source: Path) -> frozenset[Path]:
-    """The modules that `source` imports, but for settings, which reach kernels as arguments."""
-    paths = set()
-    for module, names in _IMPORT.findall(source.read_text(encoding="utf-8")):
-        if not module.startswith("settings"):
-            path = _PACKAGE.joinpath(*module.split("."))
-            paths |= {path, *(path / name for name in re.findall(r"\w+", names))}
-    return frozenset(file for path in paths if (file := path.with_suffix(".py")).is_file())
