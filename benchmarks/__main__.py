@@ -48,6 +48,7 @@ ON_PUBLIC_LOGS = {
     "relearning": "the hit rate of a model that is learned again from its histories",
     "shard_quality": "the lists and the user memory of four shards, beside one worker",
     "anchors": "tuned popularity, ALS and EASE on the tasks of later and random_split",
+    "next_anchors": "tuned ALS, item neighbours and sequential rules on the next item",
 }
 SECTIONS = DEFAULT | EXTRA | ON_PUBLIC_LOGS
 _PEERS = "vowpalwabbit", "river", "implicit", "kafka-python"

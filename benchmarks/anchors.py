@@ -83,16 +83,16 @@ def _ease(task: _Task, recency: bool, penalty: float) -> np.ndarray:
     return scores
 
 
-def _grid(**choices: tuple) -> list[dict]:
+def grid(**choices: tuple) -> list[dict]:
     return [dict(zip(choices, values, strict=True)) for values in product(*choices.values())]
 
 
 _MODELS = {
     "implicit's ALS": (
         _als,
-        _grid(recency=(False, True), rank=(32, 64), penalty=(10, 50), confidence=(3, 10)),
+        grid(recency=(False, True), rank=(32, 64), penalty=(10, 50), confidence=(3, 10)),
     ),
-    "EASE": (_ease, _grid(recency=(False, True), penalty=(30, 150, 750))),
+    "EASE": (_ease, grid(recency=(False, True), penalty=(30, 150, 750))),
 }
 
 
