@@ -139,7 +139,7 @@ class Restore:
                 start = feed.position
         if state.identity:
             self.notes.append(
-                f"The model has not read this {' or '.join(sorted(topics))} before. Missed: "
+                f"The model has not read this log ({', '.join(sorted(topics))}) before. Missed: "
                 f"whatever reached its earlier log after {_utc(state.last_arrival)}."
             )
         for topic in sorted(topics):
