@@ -46,7 +46,7 @@ class Publisher:
 
     def view(self):
         scores = -np.arange(len(self.catalogue), dtype=np.float32) / 1024
-        leaders = best(np.arange(len(scores), dtype=np.int32), scores, 300)
+        leaders = best(np.ones(len(scores), np.bool_), scores, 300).astype(np.int32)
         closing = self.catalogue.rows_of(self.hidden)
         shared = Shared(
             *(

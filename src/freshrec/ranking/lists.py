@@ -1,12 +1,13 @@
 """Answer a request: rank by its method, filter, top up, vary and page."""
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 
 import numpy as np
 
 from freshrec.arrays import Flags, Rows
 from freshrec.ranking import methods, reasons, rules
-from freshrec.ranking.methods import Ranked
+from freshrec.ranking.methods import SHUT, Ranked
 from freshrec.ranking.page import Page, details_of, with_pins
 from freshrec.ranking.query import (
     Answer,
@@ -25,9 +26,9 @@ _PLAIN = Query()
 
 def wanted_items(view: View, query: Query, profile: Profile | None) -> list[int]:
     """The rows whose `ItemRecord` belongs in the evidence for `recommend`."""
-    rows: list[int] = (
-        visit_of(view, query).tolist() if query.method in (*rules.BLENDS, "item_cf") else []
-    )
+    rows: list[int] = []
+    if query.recent and query.method in (*rules.BLENDS, "item_cf"):
+        rows = visit_of(view, query).tolist()
     if profile and query.method == "item_cf":
         rows += profile.recent["item"].tolist()
     return rows
@@ -36,13 +37,13 @@ def wanted_items(view: View, query: Query, profile: Profile | None) -> list[int]
 def recommend(view: View, query: Query, evidence: Evidence, wall_time: float) -> Answer:
     """A user's or a visitor's list. With no evidence it is the list for everyone."""
     view = view.adjusted(query, evidence.trends)
-    return _full(lambda reach: _recommend(view, query, evidence, wall_time, reach))
+    return _full(_recommend, view, query, evidence, wall_time)
 
 
-def _full(make: Callable[[int], Answer | None]) -> Answer:
+def _full(make: Callable[..., Answer | None], *request: object) -> Answer:
     """Rank ever more items, until groups leave enough of them."""
     reach = 1
-    while (answer := make(reach)) is None:
+    while (answer := make(*request, reach)) is None:
         reach *= 4
     return answer
 
@@ -66,12 +67,13 @@ def _recommend(
                 first = methods.with_tastes(view, first, tastes, open_)
                 second = second and methods.with_tastes(view, second, tastes, open_)
             ranked = page.blend(first)
-            rows = (
-                rules.mixed(ranked.rows, page.blend(second).rows, places) if second else ranked.rows
-            )
-            page.explain = reasons.of_blend(view, evidence, visit, first, second, ranked, rows)
+            listed = methods.mixed(ranked, page.blend(second), places) if second else ranked
+            if query.explain:
+                page.explain = reasons.of_blend(
+                    view, evidence, visit, first, second, ranked, listed
+                )
             source = "trending" if first.mode == NEW else query.method
-            page.add(source, Ranked(rows, ranked.scores))
+            page.add(source, listed)
             page.top_up(source, first.mode, look_ahead=False)
             return page.answer(_newcomer(view, query, evidence, visit))
         case "item_cf":
@@ -113,7 +115,7 @@ def _again(
     page.source = "again"
     personal = methods.plan(view, "later", Evidence(profile), _NO_ROWS)[0]
     ranked = methods.blend(view, personal, _NO_ROWS, page.still_open(), page.depth)
-    page.explain = reasons.of_blend(view, evidence, visit, personal, None, ranked, ranked.rows)
+    page.explain = reasons.of_blend(view, evidence, visit, personal, None, ranked, ranked)
     page.add("again", ranked)
     rest = view.scores(personal.mode)
     page.add("again", methods.by_scores(rest, page.still_open(), page.missing))
@@ -131,9 +133,7 @@ def similar(
 ) -> Answer:
     """An item's related items, then those that share its tags. With neither, what is trending."""
     view, row = view.adjusted(query), view.catalogue.rows.get(item_id)
-    return _full(
-        lambda reach: _similar(view, query, row, record, wall_time, relation, profile, reach)
-    )
+    return _full(_similar, view, query, row, record, wall_time, relation, profile)
 
 
 def _similar(
@@ -192,12 +192,9 @@ def rank(
     view, item_ids = view.adjusted(query), list(dict.fromkeys(item_ids))
     rows = view.catalogue.rows_of(item_ids)
     known = (rows >= 0) & (rows < view.items)
-    unknown = [item_id for item_id, found in zip(item_ids, known, strict=True) if not found]
-    rows = rows[known]
-    rows, unknown = (
-        rows[view.eligible(query.selection, wall_time)[rows]],
-        [] if query.filter else unknown,
-    )
+    unknown = [] if query.filter else list(compress(item_ids, (~known).tolist()))
+    rows = rows[known].astype(np.intp)
+    rows = rows[view.eligible(query.selection, wall_time)[rows]]
     mode, candidates = methods.plan(view, "blend", evidence, _NO_ROWS)[0]
     method, lasts = (
         "later" if mode == LATER_VISIT else "next",
@@ -207,11 +204,12 @@ def rank(
     personal = np.zeros(view.items + 1, np.float32)
     for part in (wider.candidates, candidates):
         personal.put(part["item"], part["scores"][:, min(mode, 1)] * SCORE_STEP, mode="clip")
-    scores = view.shared.blend[mode, rows] + personal[rows]
-    order = np.argsort(-scores, kind="stable")
+    scores = view.scores(mode)[rows] + personal[rows]
+    order = rules.best_first(scores)
     listed: list[float] = scores[order].tolist()
     ranked = [view.catalogue.ids[row] for row in rows[order].tolist()] + unknown
-    ranked = with_pins(ranked, [(place, each) for place, each in query.pins if each in ranked])
+    if query.pins:
+        ranked = with_pins(ranked, [(place, each) for place, each in query.pins if each in ranked])
     return Answer(
         ranked,
         listed + [min(listed, default=0.0)] * len(unknown),
@@ -231,7 +229,8 @@ def visit_of(view: View, query: Query) -> Rows:
 def _open_items(view: View, query: Query, wall_time: float) -> Flags:
     open_ = view.eligible(query.selection, wall_time).copy()
     if query.exclude:
-        open_.put(np.minimum(view.catalogue.rows_of(query.exclude), view.items), False)
+        rows = view.catalogue.rows
+        open_.put([rows.get(each, view.items) for each in query.exclude], SHUT, "clip")
     return open_
 
 
@@ -241,15 +240,15 @@ def _close_own(
     """Returns the items whose whole groups are to be left out."""
     allow_seen = view.shared.allow_seen if query.allow_seen is None else query.allow_seen
     if profile and len(profile.disliked):
-        open_.put(profile.disliked, False, mode="clip")
+        open_.put(profile.disliked, SHUT, "clip")
     if rules.first_excluded(allow_seen) > SEEN:
         return _NO_ROWS
     if len(visit):
-        open_.put(visit, False, mode="clip")
-    if profile and profile.seen.dtype == np.bool_:
+        open_.put(visit, SHUT, "clip")
+    if profile and profile.seen.itemsize == 1:
         open_[: len(profile.seen)] &= ~profile.seen[: len(open_)].view(np.bool_)
     elif profile:
-        open_[np.minimum(profile.seen, view.items, dtype=np.intp)] = False
+        open_.put(profile.seen, SHUT, "clip")
     return np.append(visit, profile.seen_rows()) if profile and view.catalogue.groups else visit
 
 

@@ -1,10 +1,12 @@
 """Each method's own ranking of the items that a request leaves open."""
 
-from typing import NamedTuple
+from functools import cache
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags, Floats, Records, Rows
+from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows
 from freshrec.ranking import rules
 from freshrec.ranking.query import Evidence, Query
 from freshrec.ranking.records import (
@@ -30,6 +32,9 @@ _THEMED_VISIT = 3  # items, from which on a visitor's list is mostly of similar 
 _TASTE_ITEMS, _TASTE_OWN = 2048, 256  # how many eligible items are scored, by how many own ones
 _TASTE_CANDIDATES = 64
 _TASTE_ODDS = 2.0  # for the best fit. More would put it before stored candidates, and lose recall.
+_STEP = np.float64(SCORE_STEP)
+_GAINS = np.expm1(np.arange(256).astype(np.int8) * _STEP)  # odds − 1, by a score in steps
+SHUT, _OPEN = np.array(False), np.array(True)  # which need no conversion when assigned
 _NO_CANDIDATES = np.empty(0, candidate(0))
 
 
@@ -67,7 +72,8 @@ def plan(
     The items of a visit, newest first, bring their own candidates and their similar items.
     """
     profile = evidence.profile if evidence.profile and len(evidence.profile.steps) else None
-    records = [evidence.items[row] for row in visit.tolist() if row in evidence.items]
+    items = evidence.items
+    records = [items[row] for row in visit.tolist() if row in items] if items else []
     mode = (
         ACTIVE if records else rules.mode_of(profile.last_time, view.shared.now) if profile else NEW
     )
@@ -90,19 +96,37 @@ def _with_similar(candidates: Records, records: list[ItemRecord]) -> Records:
     lists = [record.similar for record in records if len(record.similar)]
     if not lists:
         return candidates
-    near, shares = _chained(lists), _SIMILAR_DECAY ** np.arange(len(lists))
-    scales = shares / shares.sum() / [each[0]["similarity"] for each in lists]
-    likeness = near["similarity"] * scales.repeat(list(map(len, lists)))
-    rows, which = np.unique(np.append(candidates["item"], near["row"]), return_inverse=True)
-    out = np.zeros(len(rows), candidates.dtype)
-    out[which[: len(candidates)]] = candidates
-    sums = np.bincount(which[len(candidates) :], likeness, len(rows))
-    odds = np.exp(out["scores"][:, AWAY] * np.float64(SCORE_STEP)) + _SIMILAR_ODDS * sums**3
-    out["item"], out["scores"][:, AWAY] = (
-        rows,
-        np.rint(np.log(odds) / SCORE_STEP).clip(max=MOST_STEPS),
-    )
+    near, lengths = _chained(lists), list(map(len, lists))
+    similarity = near["similarity"]
+    scales = _shares(_SIMILAR_DECAY, len(lists)) / similarity[[0, *accumulate(lengths[:-1])]]
+    items = np.concatenate((candidates["item"], near["row"]))
+    first, which = _distinct(items)
+    blank = np.zeros(1, candidates.dtype)  # for the items that are no candidates yet
+    out = _chained([candidates, blank]).take(first, mode="clip")
+    sums = np.bincount(which[len(candidates) :], similarity * scales.repeat(lengths), len(first))
+    steps = out["scores"][:, AWAY]
+    odds = np.exp(steps * _STEP) + _SIMILAR_ODDS * sums**3
+    out["item"], steps[:] = items[first], np.minimum(np.rint(np.log(odds) / _STEP), MOST_STEPS)
     return out
+
+
+@cache
+def _shares(decay: float, count: int) -> Doubles:
+    """They add up to 1, and each is `decay` times the one before."""
+    shares: Doubles = np.float64(decay) ** np.arange(count)
+    shares /= shares.sum()
+    return shares
+
+
+def _distinct(items: Rows) -> tuple[Longs, Longs]:
+    """The index and the inverse of `np.unique`, which takes three times as long on so few."""
+    keys = items.astype(np.int64) << 32 | np.arange(len(items))
+    keys.sort()
+    ordered, order = keys >> 32, keys & 0xFFFF_FFFF
+    is_first, which = np.ones(len(items), np.bool_), np.empty_like(order)
+    np.not_equal(ordered[1:], ordered[:-1], is_first[1:])
+    which[order] = is_first.cumsum() - 1
+    return order[is_first], which
 
 
 def joined(parts: list[Records]) -> Records:
@@ -111,29 +135,33 @@ def joined(parts: list[Records]) -> Records:
     A personal score is a log of odds, so the odds are averaged; a part that lacks an item gives 1.
     """
     parts = [part for part in parts if part.dtype == parts[0].dtype]  # of another release
-    weights = _VISIT_DECAY ** np.arange(len(parts))
-    weights = np.repeat(weights / weights.sum(), list(map(len, parts)))
+    weights = _shares(_VISIT_DECAY, len(parts)).repeat(list(map(len, parts)))
     candidates = _chained(parts)
-    _, first, which = np.unique(candidates["item"], return_index=True, return_inverse=True)
-    gains = np.expm1(candidates["scores"] * np.float64(SCORE_STEP)) * weights[:, None]
+    first, which = _distinct(candidates["item"])
+    gains = _GAINS.take(candidates["scores"].T) * weights
+    odds = np.maximum(np.array([np.bincount(which, each) for each in gains]) + 1, 1e-13)
     candidates = candidates.take(first)
-    for mode in range(2):
-        odds = np.maximum(1 + np.bincount(which, gains[:, mode], len(first)), 1e-13)
-        candidates["scores"][:, mode] = np.rint(np.log(odds) / SCORE_STEP).clip(-MOST_STEPS)
+    candidates["scores"] = np.maximum(np.rint(np.log(odds) / _STEP), -MOST_STEPS).T
     return candidates
 
 
 def blend(view: View, personal: Personal, leaders: Rows, open_: Flags, count: int) -> Ranked:
     """Merge the open candidates with the open leaders."""
     mode, candidates = personal
-    rows = candidates["item"]
-    kept = open_.take(rows, mode="clip")
+    rows: Any = candidates["item"].astype(np.intp)  # or each use as an index would convert them
+    kept = open_.take(rows, None, None, "clip")
     rows = rows[kept]
-    open_.put(rows, False)
-    leaders = leaders[open_.take(leaders)][:count]
-    open_.put(rows, True)
-    scores = candidates["scores"][:, min(mode, 1)][kept]
-    return Ranked(*rules.merge(rows, scores, leaders, view.shared.blend[mode], count))
+    open_[rows] = SHUT
+    leaders = leaders[open_[leaders]][:count]
+    open_[rows] = _OPEN
+    steps = candidates["scores"][:, 1 if mode else 0][kept].astype(np.float32)
+    return Ranked(*rules.merge(rows, steps, leaders, view.scores(mode), count))
+
+
+def mixed(ranked: Ranked, others: Ranked, places: int) -> Ranked:
+    """Each place keeps its score. The rule goes item by item, which is quicker in lists."""
+    rows = rules.mixed(ranked.rows.tolist(), others.rows.tolist(), places)
+    return Ranked(np.array(rows, np.intp), ranked.scores)
 
 
 def by_taste(
@@ -147,13 +175,13 @@ def by_taste(
     if not (len(rows) and len(own)):
         return NOTHING
     fits = vectors @ model.vectors.take(own, axis=0, mode="clip").sum(axis=0)
-    fits *= open_.take(rows)
+    fits *= open_[rows]
     count = min(_TASTE_CANDIDATES, len(rows))
     places = fits.argpartition(-count)[-count:]
-    fits = fits.take(places)
-    if (top := fits.max()) <= 0:
+    fits = fits[places]
+    if (top := fits[fits.argmax()]) <= 0:
         return NOTHING
-    return Ranked(rows.take(places), np.log1p(np.maximum(fits, 0) * (_TASTE_ODDS / top)))
+    return Ranked(rows[places], np.log1p(np.maximum(fits, 0) * (_TASTE_ODDS / top)))
 
 
 def liked_rows(profile: Profile | None, visit: Rows) -> Rows:
@@ -161,26 +189,35 @@ def liked_rows(profile: Profile | None, visit: Rows) -> Rows:
     if not profile:
         return visit
     recent = profile.recent["item"][profile.recent["standing"] != DISLIKED]
-    older = profile.seen_rows(), profile.staying
-    return np.concatenate((visit, recent, *(rows[:_TASTE_OWN] for rows in older)))
+    older = profile.seen_rows()[:_TASTE_OWN], profile.staying[:_TASTE_OWN]
+    return np.concatenate((visit, recent, *older))
 
 
 def with_tastes(view: View, personal: Personal, tastes: Ranked, open_: Flags) -> Personal:
     """With those of `by_taste` as further candidates."""
     candidates, signals = personal.candidates, view.shared.signals
     kind = candidates.dtype if len(candidates) else candidate(len(signals))
-    rows = candidates["item"]
-    were_open = open_.take(rows, mode="clip")
-    open_.put(rows, False, mode="clip")
-    fresh = open_.take(tastes.rows)
-    open_.put(rows, were_open, mode="clip")
-    more = np.zeros(np.count_nonzero(fresh), kind)
-    more["item"], more["scores"] = tastes.rows[fresh], tastes.scores[fresh, None] / SCORE_STEP
-    why = more["why"]
-    why[:, 0] = NO_SOURCE | NO_SOURCE << 4
-    if "taste" in signals and (place := 2 + signals.index("taste")) < 2 * why.shape[1]:
-        why[:, place // 2] = 1 << 4 * (place % 2)
+    rows: Any = candidates["item"].astype(np.intp)
+    kept = open_.take(rows, mode="clip")
+    rows = rows[kept]
+    open_[rows] = SHUT
+    fresh = open_[tastes.rows]
+    open_[rows] = _OPEN
+    rows = tastes.rows[fresh]
+    more = _of_taste(kind, signals.index("taste") if "taste" in signals else None).repeat(len(rows))
+    more["item"], more["scores"] = rows, (tastes.scores[fresh] / SCORE_STEP)[:, None]
     return Personal(personal.mode, _chained([more, candidates]))
+
+
+@cache
+def _of_taste(kind: np.dtype[np.void], signal: int | None) -> Records:
+    """One candidate whose only reason is this signal."""
+    blank = np.zeros(1, kind)
+    why = blank["why"][0]
+    why[0] = NO_SOURCE | NO_SOURCE << 4
+    if signal is not None and (place := 2 + signal) < 2 * len(why):
+        why[place // 2] = 1 << 4 * (place % 2)
+    return blank
 
 
 def item_terms(view: View, evidence: Evidence, visit: Rows) -> Terms | None:
@@ -220,25 +257,32 @@ def by_neighbours(view: View, terms: Terms | None, open_: Flags, count: int) -> 
         shared.interest_half_life,
     )
     scores = view.boosted(scores, rows)
-    order = best(np.flatnonzero(open_.take(rows, mode="clip")).astype(np.int32), scores, count)
+    order = best(open_.take(rows, mode="clip"), scores, count)
     return Ranked(rows[order], scores[order])
 
 
 def by_scores(scores: Floats | Doubles, open_: Flags, count: int) -> Ranked:
-    rows = best(np.flatnonzero(open_[: len(scores)]).astype(np.int32), scores, count)
+    rows = best(open_, scores, count)
     return Ranked(rows, scores[rows])
 
 
 def by_shared(
     view: View, ranking: str | int, query: Query, wall_time: float, open_: Flags, count: int
 ) -> Ranked:
+    rows = leading(view, ranking, query, wall_time, open_, count)
+    return Ranked(rows, view.scores(ranking)[rows])
+
+
+def leading(
+    view: View, ranking: str | int, query: Query, wall_time: float, open_: Flags, count: int
+) -> Rows:
     """The best open items by one of `View.scores`."""
     depth = count
     while True:
         order = view.order(ranking, query.selection, wall_time, depth)
-        rows = order[open_.take(order)][:count]
+        rows: Rows = order[open_[order]][:count]
         if len(rows) == count or len(order) < depth:
-            return Ranked(rows, view.scores(ranking).take(rows))
+            return rows
         depth = 2 * len(order)
 
 

@@ -45,11 +45,11 @@ class Page:
         self._cap = query.max_per_tag or view.shared.max_per_tag
         self._ranked = NOTHING
         self._own = 0  # how many come from the first ranking
+        self._groups = groups = view.catalogue.groups
         self._resting = showings.resting(profile.shown if profile else b"", view.shared.now)
-        self._end = len(self._served) + query.k + len(query.pins) + len(self._resting)
-        self.depth = reach * (
-            self._end - query.k + variety.depth(query.k, self._cap or view.catalogue.groups)
-        )
+        passed_over = len(self._served) + len(query.pins) + len(self._resting)
+        self._end = passed_over + query.k
+        self.depth = reach * (passed_over + variety.depth(query.k, self._cap or groups))
         self.source = ""
         self.explain: Explain | None = None
 
@@ -64,10 +64,10 @@ class Page:
         )
 
     def blend(self, personal: methods.Personal) -> Ranked:
-        view, request = self._view, (self._query, self._wall_time, self._open, self.depth)
-        leaders = view.shared.leaders[personal.mode]
-        if self._query.tags or self._query.filter or view.lift is not None:
-            leaders = methods.by_shared(view, personal.mode, *request).rows
+        view, query, leaders = self._view, self._query, self._view.leaders[personal.mode]
+        if query.tags or query.filter or view.lift is not None:
+            request = query, self._wall_time, self._open, self.depth
+            leaders = methods.leading(view, personal.mode, *request)
         return methods.blend(view, personal, leaders, self._open, self.depth)
 
     def still_open(self) -> Flags:
@@ -92,9 +92,8 @@ class Page:
 
     def top_up(self, source: str, ranking: str | int, *, look_ahead: bool = True) -> None:
         """Without `look_ahead`, only if the page would be short, however it is varied."""
-        if self.missing and (
-            look_ahead or len(self._ranked.rows) < self._end or self._view.catalogue.groups
-        ):
+        length = len(self._ranked.rows)
+        if length < self.depth and (look_ahead or length < self._end or self._groups):
             request = self._query, self._wall_time, self.still_open(), self.missing
             self.add(source, methods.by_shared(self._view, ranking, *request))
 
@@ -103,7 +102,6 @@ class Page:
         query, catalogue, taken = self._query, self._view.catalogue, self._taken
         ids, served = catalogue.ids, set(self._served)
         rows, scores = self._ranked
-        own = rows[: self._own]
         if 0 <= newcomer < self._view.items and self._open[newcomer]:
             rows, scores = rules.with_newcomer(rows, scores.astype(np.float32), newcomer)
         if len(self._resting):
@@ -112,13 +110,13 @@ class Page:
         if served:
             fresh = np.array([item_mark(ids[row]) not in served for row in rows.tolist()], np.bool_)
             rows, scores = rows[fresh], scores[fresh]
-            taken = np.append(taken, catalogue.marked(self._served)) if catalogue.groups else taken
+            taken = np.append(taken, catalogue.marked(self._served)) if self._groups else taken
         pins = self._pins(taken, served) if query.pins else []
         if pins:
             pinned = np.array([row for _, row in pins], np.int32)
             others = np.isin(rows, pinned, invert=True)
             taken, rows, scores = np.append(taken, pinned), rows[others], scores[others]
-        if catalogue.groups:
+        if self._groups:
             kept = variety.one_of_each_group(catalogue, rows, taken)
             rows, scores = rows[kept], scores[kept]
             if len(rows) < query.k and not self.missing:
@@ -126,7 +124,9 @@ class Page:
         if self._cap:
             places = variety.places(self._view.catalogue, rows, self._cap, query.k, query.tags)
             rows, scores = rows[places], scores[places]
-        listed, values = rows[: query.k].tolist(), scores[: query.k].tolist()
+        if len(rows) > query.k:
+            rows, scores = rows[: query.k], scores[: query.k]
+        listed, values = rows.tolist(), scores.tolist()
         if pins:  # an item takes the score of its place
             listed = with_pins(listed, pins)[: query.k]
             values = (values + (values[-1:] or [0.0]) * len(pins))[: len(listed)]
@@ -136,14 +136,7 @@ class Page:
             values,
             self.source or "trending",
             next_cursor(self._served, items) if len(items) == query.k else None,
-            [
-                Reason({"pin": score}, [])
-                if any(row == each for _, each in pins)
-                else self._reason(row, score, own, newcomer)
-                for row, score in zip(listed, values, strict=True)
-            ]
-            if query.explain
-            else None,
+            self._reasons(listed, values, pins, newcomer) if query.explain else None,
             details_of(self._view, query, items),
         )
 
@@ -159,10 +152,19 @@ class Page:
         rows = np.array([row for _, row in pins], np.int32)
         return [pins[place] for place in variety.one_of_each_group(catalogue, rows, taken)]
 
-    def _reason(self, row: int, score: float, own: Rows, newcomer: int) -> Reason:
-        if self.explain and (row in own or row == newcomer):
-            return self.explain(row, score)
-        return Reason({self.source if row in own else "filler": score}, [])
+    def _reasons(
+        self, rows: list[int], scores: list[float], pins: list[tuple[int, int]], newcomer: int
+    ) -> list[Reason]:
+        own, pinned = set(self._ranked.rows[: self._own].tolist()), {row for _, row in pins}
+
+        def reason(row: int, score: float) -> Reason:
+            if row in pinned:
+                return Reason({"pin": score}, [])
+            if self.explain and (row in own or row == newcomer):
+                return self.explain(row, score)
+            return Reason({self.source if row in own else "filler": score}, [])
+
+        return list(map(reason, rows, scores))
 
 
 def with_pins(listed: list[Entry], pins: list[tuple[int, Entry]]) -> list[Entry]:

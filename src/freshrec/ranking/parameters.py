@@ -31,6 +31,7 @@ TRENDING = ("half_life", *_ITEM_LIST)
 
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _DEFAULT = Query()
+_SUBJECTS = {"user", "item"}
 _FIRST_RULE = Query._fields.index("filter")
 _RULES = frozenset({"filter", "boost", "pin", "fields", "half_life"})
 
@@ -71,18 +72,18 @@ def choice(given: Parameters, name: str, choices: tuple[Choice, ...]) -> Choice:
 
 def query(given: Parameters) -> Query:
     """What the parameters of a list ask for."""
-    if len(given) == 1 and ("user" in given or "item" in given):
+    if given.keys() <= _SUBJECTS:
         return _DEFAULT
     plain = Query(
-        _count(given, "k") or _DEFAULT.k,
-        choice(given, "method", METHODS),
-        ids(given, "tag", MAX_FILTER_TAGS),
-        ids(given, "exclude", MAX_EXCLUDED),
-        ids(given, "recent", MAX_RECENT),
-        _flag(given, "allow_seen"),
-        _count(given, "max_per_tag"),
+        ("k" in given and _count(given, "k")) or _DEFAULT.k,
+        choice(given, "method", METHODS) if "method" in given else _DEFAULT.method,
+        ids(given, "tag", MAX_FILTER_TAGS) if "tag" in given else (),
+        ids(given, "exclude", MAX_EXCLUDED) if "exclude" in given else (),
+        ids(given, "recent", MAX_RECENT) if "recent" in given else (),
+        _flag(given, "allow_seen") if "allow_seen" in given else None,
+        _count(given, "max_per_tag") if "max_per_tag" in given else None,
         one(given, "cursor"),
-        bool(_flag(given, "explain")),
+        "explain" in given and bool(_flag(given, "explain")),
     )
     if _RULES.isdisjoint(given):
         return plain

@@ -11,7 +11,7 @@ from freshrec.ranking.records import AWAY, DISLIKED, LATER_VISIT, NO_SOURCE, SCO
 from freshrec.ranking.view import View
 
 _SOURCES = 3
-_ROW_FIELDS = {"similar": "row", "candidates": "item"}
+_HALVES = [bytes((byte & 15, byte >> 4)) for byte in range(256)]
 
 
 def of_blend(
@@ -21,65 +21,74 @@ def of_blend(
     first: Personal,
     second: Personal | None,
     ranked: Ranked,
-    mixed: Rows,
+    mixed: Ranked,
 ) -> Callable[[int, float], Reason]:
     """For a list that was `ranked` by `first`, and then `mixed` with items by `second`."""
+    by_first = _Parts(view, first, evidence, visit)
+    by_second = second and _Parts(view, second, evidence, visit)
+    places_before, places_after = _places(ranked.rows), _places(mixed.rows)
+    end = len(mixed.rows)
 
     def explain(row: int, score: float) -> Reason:
-        before, after = (
-            np.append(np.flatnonzero(r == row), len(r))[0] for r in (ranked.rows, mixed)
-        )
-        if second and after < before:
-            return _of_item(view, second, evidence, visit, row, score, "place")
-        moved = "place" if after < len(mixed) and before != after else ""
-        return _of_item(view, first, evidence, visit, row, score, moved)
+        before, after = places_before.get(row, end), places_after.get(row, end)
+        if by_second and after < before:
+            return by_second.reason(row, score, "place")
+        return by_first.reason(row, score, "place" if after < end and before != after else "")
 
     return explain
 
 
-def _of_item(
-    view: View,
-    personal: Personal,
-    evidence: Evidence,
-    visit: Rows,
-    row: int,
-    score: float,
-    rule: str,
-) -> Reason:
-    """The shared part, and the personal part divided by each signal's pull on it."""
-    signals = {"trending": float(view.shared.blend[personal.mode, row])}
-    if view.lift is not None and (lift := float(view.lift[row])):
-        signals = {"trending": signals["trending"] - lift, "boost": lift}
-    sources: list[int] = []
-    for candidate in personal.candidates.compress(personal.candidates["item"] == row):
-        why, names = int.from_bytes(candidate["why"], "little"), view.shared.signals
-        first, second, *shares = (why >> 4 * place & 15 for place in range(len(names) + 2))
-        part = float(candidate["scores"][min(personal.mode, AWAY)] * SCORE_STEP)
-        related = "similar" if personal.mode == LATER_VISIT else "candidates"
-        sources = [
-            source
-            for source in visit.tolist()
-            if source in evidence.items
-            and row in getattr(evidence.items[source], related)[_ROW_FIELDS[related]]
+def _places(rows: Rows) -> dict[int, int]:
+    return dict(zip(rows.tolist(), range(len(rows)), strict=True))
+
+
+class _Parts:
+    """An item's shared part, and its personal part divided by each signal's pull on it."""
+
+    def __init__(self, view: View, personal: Personal, evidence: Evidence, visit: Rows) -> None:
+        mode, candidates = personal
+        self._view, self._shared = view, view.scores(mode)
+        self._places = _places(candidates["item"])
+        self._whys = candidates["why"]
+        self._parts = candidates["scores"][:, min(mode, AWAY)] * SCORE_STEP
+        self._steps = evidence.profile.steps[:NO_SOURCE].tolist() if evidence.profile else []
+        self._by_likeness = later = mode == LATER_VISIT
+        self._led_to = [
+            (row, set((record.similar["row"] if later else record.candidates["item"]).tolist()))
+            for row in visit.tolist()
+            if (record := evidence.items.get(row))
         ]
-        if related == "similar" and sources:
+
+    def reason(self, row: int, score: float, rule: str) -> Reason:
+        view, sources = self._view, list[int]()
+        signals = {"trending": self._shared.item(row)}
+        if view.lift is not None and (lift := view.lift.item(row)):
+            signals = {"trending": signals["trending"] - lift, "boost": lift}
+        if (place := self._places.get(row)) is not None:
+            sources = self._add_personal(signals, row, place)
+        # What is left over comes from the list's rules: mixing, a newcomer's place, or topping up.
+        if abs(rest := score - sum(signals.values())) > 1e-3:
+            signals[rule or ("newcomer" if rest > 0 else "filler")] = rest
+        return Reason(signals, _ids(view, sources) if sources else [])
+
+    def _add_personal(self, signals: dict[str, float], row: int, place: int) -> list[int]:
+        """Returns the user's own items that led to this one."""
+        names, part = self._view.shared.signals, self._parts.item(place)
+        first, second, *shares = b"".join(map(_HALVES.__getitem__, self._whys[place].tolist()))
+        whole = sum(shares[: len(names)])
+        sources = [source for source, rows in self._led_to if row in rows]
+        if self._by_likeness and sources:
             signals["similar_items"] = part
-        elif any(shares):
-            signals |= {
-                signal: part * share / sum(shares)
-                for signal, share in zip(names, shares, strict=True)
-                if share
-            }
+        elif whole:
+            for name, share in zip(names, shares, strict=False):
+                if share:
+                    signals[name] = part * share / whole
         else:  # nothing of the user's own speaks for it
             signals["trending"] += part
-            sources = []
-        if evidence.profile and not sources and part > 0 and any(shares):
-            steps = evidence.profile.steps[:NO_SOURCE].tolist()
-            sources = [steps[place] for place in (first, second) if place < len(steps)]
-    # What is left over comes from the list's rules: mixing, a newcomer's place, or topping up.
-    if abs(rest := score - sum(signals.values())) > 1e-3:
-        signals[rule or ("newcomer" if rest > 0 else "filler")] = rest
-    return Reason(signals, _ids(view, sources))
+            return []
+        if not sources and part > 0:
+            sources = [self._steps[step] for step in (first, second) if step < len(self._steps)]
+        return sources
 
 
 def of_item_neighbours(view: View, terms: Terms, row: int, score: float) -> Reason:

@@ -13,11 +13,13 @@ from freshrec.ranking import filters
 from freshrec.ranking.catalogue import Catalogue
 from freshrec.ranking.query import Filter, Query, Selection
 from freshrec.ranking.records import LATER_VISIT
+from freshrec.ranking.rules import best_first
 from freshrec.ranking.taste import ItemTaste
 from freshrec.ranking.trends import Trends
 
 _CACHED_FILTERS = 256
-_CACHED_LARGE = 16  # views with other scores, and sets of taste vectors
+_CACHED_LARGE = 16  # views with other scores, and the sets of taste vectors of each
+_CACHED_VECTORS = 128  # sets of the plain view, of up to a quarter of a megabyte
 _MOST_LIFT = 30.0
 
 
@@ -106,7 +108,8 @@ class View:
         self._vectors: dict[Selection, tuple[Rows, Floats, ItemTaste]] = {}
         self._eligible: dict[Selection, Flags] = {}
         self._orders: dict[tuple[str | int, Selection, int], Rows] = {}
-        self._scores: dict[str, Floats] = {}
+        self._scores: dict[str | int, Floats] = dict(enumerate(shared.blend))
+        self.leaders: list[Rows] = list(shared.leaders.astype(np.intp))  # quickest as an index
         self._period = (math.inf, math.inf)  # of wall time, in which eligibility holds
 
     def adjusted(self, query: Query, trends: Trends | None = None) -> "View":
@@ -144,16 +147,18 @@ class View:
         self, selection: Selection, wall_time: float, model: ItemTaste, most: int
     ) -> tuple[Rows, Floats]:
         """The `most` eligible items that are best for a later visit, and their q (QᵀQ + λI)⁻¹."""
-        order = self.order(LATER_VISIT, selection, wall_time, most)
+        self.eligible(selection, wall_time)  # which drops what no longer holds
         held = self._vectors.get(selection)
         if held is None or held[2] is not model:
+            order = self.order(LATER_VISIT, selection, wall_time, most)
             rows = order[order < len(model.vectors)][:most]
             held = (
                 rows,
                 model.vectors.take(rows, axis=0) @ np.linalg.inv(model.gram).astype(np.float32),
                 model,
             )
-            _remember(self._vectors, selection, held, _CACHED_LARGE)
+            most_kept = _CACHED_VECTORS if self.lift is None else _CACHED_LARGE
+            _remember(self._vectors, selection, held, most_kept)
         return held[:2]
 
     def eligible(self, selection: Selection, wall_time: float) -> Flags:
@@ -189,22 +194,18 @@ class View:
 
     def scores(self, ranking: str | int) -> Floats:
         """The scores of "trending", "popular", "top_rated", "new" or a mode of the blend."""
-        if isinstance(ranking, str) and ranking not in self._scores:
-            self._scores[ranking] = self.boosted(getattr(self.shared, ranking))
-        scores: Floats = (
-            self._scores[ranking] if isinstance(ranking, str) else self.shared.blend[ranking]
-        )
-        return scores
+        if ranking not in self._scores:
+            self._scores[ranking] = self.boosted(getattr(self.shared, str(ranking)))
+        return self._scores[ranking]
 
     def order(self, ranking: str | int, selection: Selection, wall_time: float, depth: int) -> Rows:
         """At least the best `depth` items of `selection` by those scores, best first."""
         eligible = self.eligible(selection, wall_time)
-        depth = 256 << 2 * math.ceil(math.log(max(depth / 256, 1), 4))
+        depth = 256 if depth <= 256 else 256 << 2 * math.ceil(math.log(depth / 256, 4))
         order = self._orders.get((ranking, selection, depth))
         if order is None:
             scores = self.scores(ranking)
-            rows = np.flatnonzero(eligible[: len(scores)] & (scores > -np.inf))
-            order = best(rows.astype(np.int32), scores, depth)
+            order = best(eligible[: len(scores)] & (scores > -np.inf), scores, depth)
             _remember(self._orders, (ranking, selection, depth), order)
         return order
 
@@ -213,13 +214,18 @@ class View:
         return np.append(self.catalogue.rows_of(other.ids), np.int32(-1))
 
 
-def best(rows: Rows, scores: Floats | Doubles, count: int) -> Rows:
-    """The `count` of `rows` with the highest `scores[row]`, best first, earlier ones in a tie."""
-    values = scores.take(rows)
-    if len(rows) > 4 * count > 0:
-        leading = np.flatnonzero(values >= np.partition(values, -count)[-count])
-        rows, values = rows[leading], values[leading]
-    return rows[np.argsort(-values, kind="stable")[:count]]
+def best(among: Flags, scores: Floats | Doubles, count: int) -> Rows:
+    """The `count` flagged rows with the highest scores, best first, earlier ones in a tie."""
+    among = among[: len(scores)]
+    if count and (block := math.isqrt(len(scores) // count)) > 2:
+        # The best `count` blocks each hold a row, so none below the last one's best is needed.
+        starts = np.arange(0, len(scores), block)
+        tops = -np.fmax.reduceat(np.where(among, scores, -np.inf), starts)
+        tops.partition(count - 1)
+        among = among & ~(scores < -tops[count - 1])
+    rows: Rows = among.nonzero()[0]  # type: ignore[assignment]
+    values: Any = scores[rows]
+    return rows[best_first(values)[:count]]
 
 
 def _remember(

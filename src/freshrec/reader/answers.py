@@ -21,7 +21,7 @@ from freshrec.ranking.query import (
 )
 from freshrec.ranking.records import ItemRecord, Profile, unpack_history
 from freshrec.ranking.trends import Trends
-from freshrec.reader import records
+from freshrec.reader import entries, records
 from freshrec.reader.exchange import Refusal, Reply, Request, json_value, position_in
 from freshrec.reader.records import Basis
 from freshrec.store.formats import HEADER
@@ -37,6 +37,7 @@ class Answers:
     def __init__(self, reading: StoreReader, metrics: ReaderMetrics, after_timeout: float) -> None:
         self._reading = reading
         self._keys = reading.keys
+        self._prefixes = {"user_cf": [self._keys.similar_users], "taste": [self._keys.history]}
         self._metrics = metrics
         self._after_timeout = after_timeout
 
@@ -134,23 +135,23 @@ class Answers:
         prefixes = names.history, names.recs, names.similar_users
         stored = await records.user_values(self._reading, user_id, prefixes)
         history, recs, similar, profile = stored
-        entries: dict[str, Json] = {}
+        held: dict[str, Json] = {}
         vector, shown = [], b""
         if profile:
             unpacked = Profile.unpack(profile, HEADER.size)
-            entries, vector = (
+            held, vector = (
                 await self._history(profile, unpacked.recent),
                 unpacked.vector.tolist(),
             )
             shown = unpacked.shown
         basis = await records.basis_for(self._reading)
         if history:  # on a Cluster it may be one write ahead of the profile
-            entries |= await self._history(history, unpack_history(history, HEADER.size))
+            held |= await self._history(history, unpack_history(history, HEADER.size))
         return _reply(
             {
                 "user": user_id,
                 "known": any(stored),
-                "history": list(entries.values()),
+                "history": list(held.values()),
                 "vector": vector,
                 "recommendations": recs and orjson.loads(recs),
                 "similar_users": similar and orjson.loads(similar),
@@ -172,10 +173,7 @@ class Answers:
                 items=of_items,
             )
         keys = [names.item + item_id.encode() for item_id in query.recent] if query.recent else []
-        prefixes = [names.similar_users] * (method == "user_cf") + [names.history] * (
-            method == "taste"
-        )
-        stored = await records.user_values(reading, user_id, prefixes, keys)
+        stored = await records.user_values(reading, user_id, self._prefixes.get(method, ()), keys)
         basis = await records.basis_for(reading, stored[-1])
         if basis is None:
             return self._list(method, method, basis, _NO_LIST, waited)
@@ -219,10 +217,10 @@ class Answers:
             )
         }
 
-    async def _history(self, stored: bytes, entries: Records) -> dict[str, Json]:
+    async def _history(self, stored: bytes, past: Records) -> dict[str, Json]:
         """The PAST entries of a stored record, by item."""
         writer = await self._reading.replica(HEADER.unpack_from(stored)[0])
-        if writer is None or entries["item"].max(initial=-1) >= len(writer.catalogue):
+        if writer is None or past["item"].max(initial=-1) >= len(writer.catalogue):
             raise Refusal(503, "this user's items are being published; try again in a moment")
         ids, titles = writer.catalogue.ids, writer.catalogue.titles
         return {
@@ -232,32 +230,17 @@ class Answers:
                 "rating" if rated else "weight": float(f"{value:.7g}"),
             }
             | ({"title": titles[row]} if row in titles else {})
-            for when, row, value, rated, _ in entries.tolist()
+            for when, row, value, rated, _ in past.tolist()
         }
 
     def _list(
         self, kind: str, asked_for: str, basis: Basis | None, answer: Answer, waited: Json
     ) -> Reply:
-        item_ids, scores, source, cursor, reasons, details = answer
-        entries: list[Json] = [
-            {"item": item_id, "score": score}
-            for item_id, score in zip(item_ids, scores, strict=True)
-        ]
-        if details is not None:
-            entries = [entry | more for entry, more in zip(entries, details, strict=True)]
-        elif basis and (titles := basis.view.catalogue.titles):
-            rows = basis.view.catalogue.rows
-            for entry, item_id in zip(entries, item_ids, strict=True):
-                if title := titles.get(rows.get(item_id, -1)):
-                    entry["title"] = title
-        if reasons:
-            for entry, reason in zip(entries, reasons, strict=True):
-                entry |= reason._asdict()
         age = time.time() - basis.replica.viewed.wall_time if basis else None
-        self._metrics.answer(kind, source != asked_for, age)
-        return _reply(
-            {"items": entries, "source": source, "next": cursor, **age_of(basis), **waited}
-        )
+        self._metrics.answer(kind, answer.source != asked_for, age)
+        items = entries.as_json(basis.view.catalogue if basis else Catalogue(), answer)
+        rest = {"source": answer.source, "next": answer.next, **age_of(basis), **waited}
+        return Reply(b'{"items":[%b],%b' % (items, orjson.dumps(rest)[1:]))
 
 
 def age_of(basis: Basis | None) -> Json:

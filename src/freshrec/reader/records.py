@@ -53,8 +53,11 @@ async def user_values(
     if not user_id:
         return [*await reading.get(others), *[None] * (len(prefixes) + 1)]
     for _ in range(_MOST_POINTERS + 1):
-        own = [prefix + user_id.encode() for prefix in (*prefixes, reading.keys.profile)]
-        values = await reading.get([*others, *own])
+        name = user_id.encode()
+        keys = [reading.keys.profile + name]
+        if others or prefixes:
+            keys[:0] = *others, *[prefix + name for prefix in prefixes]
+        values = await reading.get(keys)
         if not (user_id := pointed_at(values[-1]) or ""):
             return values
     return [*values[:-1], None]
@@ -141,10 +144,12 @@ async def ratings(basis: Basis) -> Floats | None:
     if model is None or model.vector is None or not model.factors.ratings:
         return None
     items = basis.view.items
-    if model.replica is basis.replica:
-        rows = np.arange(items, dtype=np.int32)
-    else:
+    if model.replica is not basis.replica:
         rows = model.replica.rows_from(basis.replica)[:items]
+    elif items < len(model.factors.vectors):
+        return model.factors.scores(model.vector)[:items]
+    else:
+        rows = np.arange(items, dtype=np.int32)
     return model.factors.scores(model.vector, rows)
 
 
