@@ -243,3 +243,10 @@ def test_threads_can_learn_ask_retrain_and_save_at_once(tmp_path):
         list(pool.map(work, range(0, len(batch), 20)))
     assert rec._engine.counts["events"] == len(batch)
     assert len(Recommender.load(tmp_path / "model").trending()) == 10
+
+
+def test_a_shelf_of_similar_items_leaves_out_the_groups_of_a_visit():
+    recommender = Recommender(shelves={"next": {"method": "similar"}})
+    for item in "budget", "storm", "storm-live", "vote":
+        recommender.set_item(item, tags=["news"], group=item.partition("-")[0])
+    assert recommender.shelf("next", item="budget", recent=["storm"])[1].items == ["vote"]

@@ -109,12 +109,17 @@ def _by_reason(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {reason}" for reason, count in counts.items() if count)
 
 
+def _numbered(numbers: list[int]) -> str:
+    listed = f"number{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    return f"{len(numbers)} ({listed})" if numbers else "none"
+
+
 def _facts(worker: Json, now: float, min_judged: int) -> dict[str, str | None]:
     latency, rmse, snapshot = worker["latency_p99"], worker["rmse"], worker["snapshot_age"]
     return {
         "status": f"{worker['status']}, up for {_span(now - worker['started_at'])}",
         "shard": _shard(worker),
-        "partitions": ", ".join(map(str, worker["partitions"])) or "none",
+        "partitions": _numbered(worker["partitions"]),
         "learned": "{events:,} events, {users:,} users, {items:,} items".format_map(worker),
         "rate": "{events_per_second:,.1f} events a second".format_map(worker),
         "lag": "{lag:,} messages to learn, {backlog:,} lists to write".format_map(worker),

@@ -147,7 +147,7 @@ def _similar(
     reach: int,
 ) -> Answer | None:
     open_ = _open_items(view, query, wall_time)
-    taken = _close_own(view, query, profile, _NO_ROWS, open_)
+    taken = _close_own(view, query, profile, visit_of(view, query), open_)
     page = Page(
         view,
         query,

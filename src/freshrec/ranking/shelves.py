@@ -49,7 +49,7 @@ class Variant(NamedTuple):
                 merged["recent"] = merged.get("recent", []) + merged.pop("item")
         elif "item" in merged:
             if "recent" in merged:
-                merged["exclude"] = merged.get("exclude", []) + merged.pop("recent")
+                merged["exclude"] = merged.get("exclude", []) + merged["recent"]
         elif method and method not in METHODS:
             raise QueryError(f"this shelf needs an item, since its method is {method}")
         return merged
