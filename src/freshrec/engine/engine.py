@@ -182,7 +182,8 @@ class Engine:
         for _ in range(self.learned.showings.learn(run, start, stop, changes)):
             self.learned.reject("too_many_experiments")
         shown = start + np.flatnonzero(run.steps.users[start:stop] != events.users[start:stop])
-        slots.note_times(self.learned.model.slots, run.steps.users[shown], events.times[shown])
+        records = self.learned.model.slots.row_records
+        slots.note_times(records, run.steps.users[shown], events.times[shown])
 
     def tidy(self) -> Changes:
         """Expire and compact now. Learning does so by itself, from time to time."""

@@ -97,17 +97,17 @@ class State:
         """Fit the arrays to the ids given out, to so many new entries, and to these users."""
         users = 0
         if rows is not None:
-            if len(self.users) > self._room[4]:  # an interrupt came between ids and their room
+            if len(self.users) > self._room["row"]:  # an interrupt came between ids and their room
                 self.use(self.model)
             _, users, returning = slots.of_rows(self.model.slots, rows)
             entries += slots.MOST_IDLE_ENTRIES * returning
         larger, room = history.with_room(self.model.history, entries), self._room
         if (
             larger is not self.model.history
-            or self.model.clock[0]["users"] + users > room[0]
-            or len(self.catalogue) > room[1]
-            or len(self.vocabulary) >= room[3]
-            or len(self.users) > room[4]
+            or self.model.clock[0]["users"] + users > room["user"]
+            or len(self.catalogue) > room["item"]
+            or len(self.vocabulary) >= room["token"]
+            or len(self.users) > room["row"]
         ):
             self.use(self.model._replace(history=larger), users)
 
@@ -115,7 +115,10 @@ class State:
         """Give rows to ids that have none. One may come several times."""
         rows = self.users.add(user_ids)
         self.make_room()
-        self.model.slots.row_records["seed"][rows] = _seeds(user_ids)
+        seeds, places = self.model.slots.row_records["seed"], np.arange(len(rows), dtype=np.uint64)
+        seeds[rows] = places  # so that each id is hashed once
+        once = np.flatnonzero(seeds[rows] == places)
+        seeds[rows[once]] = _seeds([user_ids[place] for place in once.tolist()])
         return rows
 
     def add_items(self, item_ids: list[str]) -> Rows:

@@ -37,35 +37,48 @@ class _ReferenceType(types.Type):  # type: ignore[misc]
         super().__init__(f"Reference({xxh3_64_hexdigest(repr(fields).encode())})")
 
 
-def _lay_out(state: Any, words: list[int]) -> _ReferenceType:
-    """Append the words of a NamedTuple: for an array its address, size, shape and strides."""
-    start, fields = len(words), {}
+def _lay_out(state: Any, words: list[int]) -> list[Any]:
+    """Append the words of a NamedTuple: for an array its address, size, shape and strides.
+
+    Returns each field's name, its first word, and what decides its type.
+    """
+    start, fields = len(words), []
     for name, value in zip(state._fields, state, strict=True):
         offset = len(words) - start
+        kind: Any = type(value)
         if isinstance(value, tuple):
-            fields[name] = offset, _lay_out(value, words)
-            continue
-        fields[name] = offset, numba.typeof(value)
-        if isinstance(value, np.ndarray):
+            kind = _lay_out(value, words)
+        elif isinstance(value, np.ndarray):
+            kind = value.dtype, value.ndim, value.flags.carray
             words += [value.ctypes.data, value.size, *value.shape, *value.strides]
         elif isinstance(value, float | np.floating):
             words += struct.unpack("q", struct.pack("d", value))
         else:
             words.append(int(value))
-    return _ReferenceType(fields)
+        fields.append((name, offset, kind))
+    return fields
+
+
+def _type_of(state: Any, layout: list[Any]) -> _ReferenceType:
+    return _ReferenceType(
+        {
+            name: (offset, _type_of(value, kind) if type(kind) is list else numba.typeof(value))
+            for value, (name, offset, kind) in zip(state, layout, strict=True)
+        }
+    )
 
 
 class _Referenced:
     """The table lives as long as the tuple, which never changes and keeps its arrays alive."""
 
-    first_type: _ReferenceType | None = None
+    first: tuple[list[Any], _ReferenceType] | None = None  # numba is slow to find a type
 
     @cached_property
     def table(self) -> tuple[_ReferenceType, Any]:
         words: list[int] = []
-        kind, owner = _lay_out(self, words), type(self)
-        owner.first_type = owner.first_type or kind
-        if kind != owner.first_type:  # `of_fixed_types` would not notice
+        layout, owner = _lay_out(self, words), type(self)
+        known, kind = owner.first = owner.first or (layout, _type_of(self, layout))
+        if layout != known and _type_of(self, layout) != kind:  # `of_fixed_types` would not notice
             raise TypeError(f"the fields of {owner.__name__} must keep their types")
         return kind, np.array(words, np.int64)
 

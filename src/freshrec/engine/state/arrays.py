@@ -10,6 +10,7 @@ import math
 import mmap
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 State = TypeVar("State", bound=tuple[Any, ...])
 
 KINDS = ("user", "item", "entry", "token", "row", "idle")
+_FEW_ROWS = 16_384  # up to these, arrays grow in larger steps
 
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -33,10 +35,10 @@ def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
-    """`array` if it has `rows` rows, else a copy with room for those and as many again."""
+    """`array` if it has `rows` rows, else a copy with room for at least twice those."""
     if rows <= len(array):
         return array
-    larger = zeros((max(2 * rows, 64), *array.shape[1:]), array.dtype)
+    larger = zeros((max(2 * rows, min(8 * rows, _FEW_ROWS), 64), *array.shape[1:]), array.dtype)
     if array.view(np.bool_).any():  # one that was never written takes no memory, and need not
         larger[: len(array)].view(np.uint8)[...] = array.view(np.uint8)  # bytes copy fastest
     return larger
@@ -56,6 +58,7 @@ def whole_rows(array: NDArray[Any]) -> NDArray[Any]:
     return array.reshape(-1).view(np.dtype((np.void, array.itemsize * math.prod(array.shape[1:]))))
 
 
+@cache
 def kind_of(name: str) -> str:
     """Which of `KINDS` an array of this dotted name has a row for, or ""."""
     kind = name.rpartition(".")[2].partition("_")[0]
@@ -100,7 +103,7 @@ def with_arrays(state: State, arrays: Mapping[str, NDArray[Any]], prefix: str = 
     return type(state)(*parts)
 
 
-def room(*states: Any) -> tuple[int, ...]:
+def room(*states: Any) -> dict[str, int]:
     """How many of each of `KINDS` fit in all of `states`."""
     lengths = [(kind_of(name), len(each)) for state in states for name, each in walk(state)]
-    return tuple(min(length for own, length in lengths if own == kind) for kind in KINDS)
+    return {kind: min(length for own, length in lengths if own == kind) for kind in KINDS}

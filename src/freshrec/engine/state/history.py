@@ -42,6 +42,7 @@ _LINK = np.dtype([("user", "i4"), ("previous", "i4"), ("next", "i4")])
 _USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entries in all
 _CHUNKS, _ENTRIES = range(2)
 _MAX_LOAD, _INDEX_GROWTH = 0.85, 1.4
+_FEW_ENTRIES = 300_000  # up to these, the index grows in larger steps
 _RING = 64
 
 
@@ -84,8 +85,9 @@ def with_room(history: History, more: int) -> History:
     by_chunk = arrays.with_room(history.entries.reshape(-1, CHUNK), chunks + more)
     larger = history._replace(entries=by_chunk.reshape(-1), links=links)
     if not indexed:
-        slots = arrays.zeros(int(_INDEX_GROWTH * (entries + more) / _MAX_LOAD) + 16, np.uint32)
-        bits = min(int(_INDEX_GROWTH * places).bit_length(), 32)
+        growth = _INDEX_GROWTH if entries > _FEW_ENTRIES else 2 * _INDEX_GROWTH
+        slots = arrays.zeros(int(growth * (entries + more) / _MAX_LOAD) + 16, np.uint32)
+        bits = min(int(growth * places).bit_length(), 32)
         larger = larger._replace(slots=slots, place_mask=(1 << bits) - 1)
         _index_all(larger, np.zeros((_RING, 2), np.int64))
     return larger

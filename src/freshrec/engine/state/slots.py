@@ -44,10 +44,9 @@ def stamp(time: float) -> int:
 compiled_stamp = inlined(stamp)
 
 
-def note_times(slots: Slots, rows: Rows, times: Doubles) -> None:
-    """For events that the learning kernel does not see."""
-    stamps = times.clip(0, _LAST_SECOND).astype(np.uint32) + 1
-    np.maximum.at(slots.row_records["last"], rows, stamps)
+def note_times(records: Records, rows: Rows, times: Doubles) -> None:
+    """Raise `last` in users' or items' records, for events that the kernel does not see."""
+    np.maximum.at(records["last"], rows, times.clip(0, _LAST_SECOND).astype(np.uint32) + 1)
 
 
 def times(stamps: Rows) -> Doubles:

@@ -60,13 +60,12 @@ def _note_last_times(new: Arrays, now: float) -> None:
     """From the histories. Whoever and whatever has no entry counts as seen now."""
     entries, users = new["history.entries"], new["history.links"]["user"].repeat(CHUNK)
     taken = entries["code"] != 0
-    stamps = entries["time"][taken].clip(0).astype(np.uint32) + 1
     for name, rows in (
         ("slots.row_records", users[taken]),
         ("item_flags.item_records", entries["code"][taken] >> 7),
     ):
+        slots.note_times(new[name], rows, entries["time"][taken])
         last = new[name]["last"]
-        np.maximum.at(last, rows, stamps)
         last[(last == 0) & (new[name]["seed"] != 0)] = slots.stamp(now)
     items = new["item_flags.item_records"]
     items["last"][items["described"] != 0] = slots.stamp(now)
