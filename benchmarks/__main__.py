@@ -14,6 +14,7 @@ from pathlib import Path
 DEFAULT = {
     "learning": "Recommender.learn beside Vowpal Wabbit and River",
     "lists": "recommend_many beside implicit's top-k",
+    "taste_retrain": "a retrain of the taste model beside implicit's ALS, to equal recall",
     "evaluation": "evaluate beside refits of implicit's ALS",
     "calls": "one event, one list, save and load",
     "catch_up": "a worker that catches up from Kafka, beside a plain loop",

@@ -1,7 +1,7 @@
 """Taste: factors P and Q for whether a user would choose an item. `ranking.taste` has the model.
 
 Each new pair moves its two rows by one step. `taste.fit` refits both matrices as the history grows,
-and leaves them with diagonal Gram matrices, which is what makes that step cheap.
+and leaves them with diagonal Gram matrices. A step goes by that diagonal, which makes it cheap.
 """
 
 import math
@@ -13,7 +13,7 @@ from freshrec.arrays import Doubles, Floats, Longs, Records
 from freshrec.engine.blend.scratch import SOURCES, Scratch
 from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.intrinsics import prefetch_row, rough_log2
-from freshrec.engine.jit.simd import WIDTH, first_equal, least, load16, store
+from freshrec.engine.jit.simd import WIDTH, Lanes, first_equal, least, load16, where_positive
 from freshrec.engine.signals.contract import LATER, Event, Input, Waking
 from freshrec.engine.state import arrays, liking, recent_items
 from freshrec.engine.state import history as histories
@@ -35,12 +35,13 @@ INPUTS = (
 REMEMBERED = 16_384  # new pairs, for a retrain's gate
 RIVAL_LAG = 37  # a new pair's item is compared with that of the pair so many before it
 ARRIVALS, NEXT_FIT = range(2)
-ONE_USER = 2
+ONE_USER, _CHANGE, LOADS = range(2, 5)  # further rows of `loads`, and how many it has
 GONE = -1  # as `won`, for a pair that has left the history
 USER, RECENT = range(2)  # rows of `_Work.vectors`
 
 _SETTLED = 1e-11
 _LEAST_TIE = 0.3  # the cosine from which on an item is named as a reason
+_STEPS = np.arange(WIDTH, dtype=np.float32)[None]
 _ARRIVAL = np.dtype([("place", "i4"), ("won", "i4")])
 _confidence = inlined(shared.confidence)
 
@@ -48,8 +49,8 @@ _confidence = inlined(shared.confidence)
 class Factors(NamedTuple):
     user_vectors: Floats
     item_vectors: Floats
-    gram: Floats  # QᵀQ + λI, and then its diagonal; PᵀP + λI is the same
-    loads: Floats  # the mean over pairs of e q², and of e p²; then first in a row, ONE_USER's |q|²
+    gram: Floats  # QᵀQ + λI; then its diagonal as of the last fit, which was that of PᵀP + λI too
+    loads: Floats  # the mean over pairs of e q², and of e p²; ONE_USER's |q|²; the last step
 
 
 class _Work(NamedTuple):
@@ -69,7 +70,7 @@ class Taste(NamedTuple):
 def create(settings: ModelSettings) -> Taste:
     gram = arrays.zeros((RANK + 1, RANK), np.float32)
     gram[:RANK], gram[DIAGONAL] = np.eye(RANK), 1
-    rows = [arrays.zeros((count, RANK), np.float32) for count in (0, 0, 3, 2, solve.WORK_ROWS)]
+    rows = [arrays.zeros((count, RANK), np.float32) for count in (0, 0, LOADS, 2, solve.WORK_ROWS)]
     return Taste(
         Factors(rows[0], rows[1], gram, rows[2]),
         np.array([0, 86_400, 0, 1], np.float64),
@@ -113,11 +114,19 @@ def _step_user(factors: Factors, user: int, q: Any, e: np.float32, items: int) -
 
 @inlined
 def step(factors: Factors, user: int, item: int, e: np.float32, items: int, users: int) -> None:
-    """Learn a new pair of a user with so many items and an item with so many users."""
-    q = vector(factors.item_vectors, item)
+    """Learn a new pair of a user with so many items and an item with so many users.
+
+    Steps only pull, so all items drift one way. With QᵀQ kept true, a user's solve discounts that.
+    """
+    q, gram = vector(factors.item_vectors, item), factors.gram
     pull = _step_user(factors, user, q, e, items)
-    p = vector(factors.user_vectors, user)
-    put(factors.item_vectors, item, _moved(factors, 1, users, e, pull, q, p))
+    moved = _moved(factors, 1, users, e, pull, q, vector(factors.user_vectors, user))
+    change = plus(moved, -1, q)
+    put(factors.loads, _CHANGE, change)
+    for k in range(RANK):
+        row = plus(vector(gram, k), factors.item_vectors[item, k], change)
+        put(gram, k, plus(row, factors.loads[_CHANGE, k], moved))
+    put(factors.item_vectors, item, moved)
 
 
 @inlined
@@ -269,16 +278,18 @@ def sources(state: Taste, recent: Floats, item: int) -> tuple[int, int]:
     for k in range(0, RANK, 2):
         even += load16(work, k, 0) * items[item, k]
         odd += load16(work, k + 1, 0) * items[item, k + 1]
-    store(work, DIAGONAL, 0, (even + odd) * inverse_length(state.factors, vector(items, item)))
-    own = first_equal(load16(recent, 0, recent_items.ITEM), item + 1)
-    work[DIAGONAL, min(own, NO_SOURCE)] = 0
-    work[DIAGONAL, NO_SOURCE] = _LEAST_TIE
-    first = _highest_lane(work)
-    work[DIAGONAL, first] = 0 if first < NO_SOURCE else _LEAST_TIE
-    return first, _highest_lane(work)
+    ties = (even + odd) * inverse_length(state.factors, vector(items, item))
+    ties = _unless_equal(ties, load16(recent, 0, recent_items.ITEM), item + 1)
+    first = _highest_step(ties)
+    return first, _highest_step(_unless_equal(ties, load16(_STEPS, 0, 0), first))
 
 
 @inlined
-def _highest_lane(work: Floats) -> int:
-    negated = load16(work, DIAGONAL, 0) * -1
-    return min(first_equal(negated, least(negated)), NO_SOURCE)
+def _unless_equal(lanes: Lanes, keys: Lanes, key: int) -> Lanes:
+    return where_positive((keys - key) * (keys - key), lanes)
+
+
+@inlined
+def _highest_step(ties: Lanes) -> int:
+    highest = max(-least(ties * -1), np.float32(_LEAST_TIE))
+    return min(first_equal(ties, highest), NO_SOURCE)

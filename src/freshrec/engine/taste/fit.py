@@ -16,8 +16,6 @@ from freshrec.engine.state import history as histories
 from freshrec.engine.taste import solve
 from freshrec.engine.taste.solve import DIAGONAL, RANK
 
-_PENALTY = 10.0  # λ, which is less for fewer than 22,500 pairs
-
 
 class Side(NamedTuple):
     """Each user's pairs, or each item's."""
@@ -90,7 +88,7 @@ def alternate(
         factors.user_vectors[: len(by_user.ends)],
         factors.item_vectors[: len(item_users)],
     )
-    penalty = min(_PENALTY, math.sqrt(len(by_user.pairs) + 1) / 15)
+    penalty = penalty_for(len(by_user.pairs))
     counts = np.diff(by_item.ends, prepend=0)
     fitted, known = _rows(np.diff(by_user.ends, prepend=0) > 0), _rows(item_users + counts > 0)
     work = arrays.zeros((solve.WORK_ROWS, RANK), np.float32)
@@ -116,6 +114,11 @@ def alternate(
         sample = side.pairs[:: len(side.pairs) // 2000 + 1]
         load[:] = np.abs(sample["confidence"]) @ others[sample["row"]] ** 2 / max(len(sample), 1)
     factors.loads[taste.ONE_USER, 0] = 3 * (factors.loads[1] / spectrum**2).sum()
+
+
+def penalty_for(pairs: int) -> float:
+    """λ, which is less for fewer than 22,500 pairs."""
+    return min(10.0, math.sqrt(pairs + 1) / 15)
 
 
 def _gram(rows: Floats, penalty: float) -> Floats:

@@ -13,14 +13,13 @@ from freshrec.engine.taste import fit
 from freshrec.ranking.taste import HALF_LIFE, MEAN_RATING, MEAN_WEIGHT, NOW
 
 _MOST_PAIRS = 4_000_000  # which take under a second. Only a retrain reads more.
-_EPOCHS = 2
+_LEAST_GROWTH, _MOST_GROWTH = 0.1, 0.5  # of the history between refits
 _RECENT_SHARE = 0.1  # of the pairs: these are within one half-life
 
 
 def run(model: Model) -> None:
     state, clock, pairs = model.signals.taste, model.clock[0], int(model.history.totals[1])
-    ever = pairs + clock["absent_pairs"]
-    growth = min(max((ever - 200_000) / 1.5e6, 0.1), 0.5)  # a large history changes slowly
+    growth = _growth(pairs + int(clock["absent_pairs"]))
     state.counters[taste.NEXT_FIT] = clock["events"] + max(
         int(growth * min(pairs, _MOST_PAIRS)), 10
     )
@@ -29,8 +28,14 @@ def run(model: Model) -> None:
     _set_weighting(model)
     sides = fit.copy_pairs(model, _latest_users(model), np.empty(0, np.int64))
     users = model.signals.item_neighbours.item_users[: clock["items"]]
-    fit.alternate(state.factors, sides, users, fit.improve, _EPOCHS, np.zeros(1, np.bool_))
+    epochs = 1 if growth < 2 * _LEAST_GROWTH else 2
+    fit.alternate(state.factors, sides, users, fit.improve, epochs, np.zeros(1, np.bool_))
     pool.refill(model)
+
+
+def _growth(pairs: int) -> float:
+    """Refits are rarer for a large history, which changes slowly, and for a tiny one."""
+    return min(max((pairs - 200_000) / 1.5e6, 200 / (pairs + 1), _LEAST_GROWTH), _MOST_GROWTH)
 
 
 def _set_weighting(model: Model) -> None:
@@ -42,7 +47,8 @@ def _set_weighting(model: Model) -> None:
     weighting[NOW], weighting[MEAN_RATING] = now, model.factors.scale[0]["mean"]
     weighting[MEAN_WEIGHT] = max(np.sqrt(weights).mean() ** 2, 1e-9) if len(weights) else 1
     if len(sample):
-        weighting[HALF_LIFE] = max(now - np.quantile(sample["time"], 1 - _RECENT_SHARE), 3600)
+        rank = round((1 - _RECENT_SHARE) * (len(sample) - 1))
+        weighting[HALF_LIFE] = max(now - np.partition(sample["time"], rank)[rank], 3600)
 
 
 def _latest_users(model: Model) -> Flags:

@@ -49,7 +49,7 @@ class TasteRetraining:
         self._held = held[standing & (held["e"] > 0)]
         self._sides = fit.copy_pairs(model, np.ones(users, np.bool_), places[standing])
         self._lengths = model.history.user_heads["length"][:users].copy()
-        self._candidate: Factors | None = None
+        self.candidate: Factors | None = None
         self._verdict = TasteVerdict(False, "cancelled")
 
     def run(self, stop: Flags) -> None:
@@ -58,7 +58,7 @@ class TasteRetraining:
         if len(held) < _FEWEST_HELD_BACK:
             self._verdict = TasteVerdict(False, "too_few_events")
             return
-        rows = (*(len(side.ends) for side in sides), solve.RANK + 1, 3)
+        rows = (*(len(side.ends) for side in sides), solve.RANK + 1, taste.LOADS)
         candidate = Factors(*(arrays.zeros((count, solve.RANK), np.float32) for count in rows))
         fit.alternate(
             candidate, sides, np.zeros(rows[1], np.int32), _factor_by_factor, _EPOCHS, stop
@@ -68,14 +68,14 @@ class TasteRetraining:
         live, found = float(held["won"].mean()), _rank_then_learn(candidate, held) / len(held)
         reason = "accepted" if found >= live else "worse"
         self._verdict = TasteVerdict(found >= live, reason, len(held), live, found)
-        self._candidate = candidate if found >= live else None
+        self.candidate = candidate
 
     def finish(self, model: Model) -> TasteVerdict:
         """If the candidate has passed, it learns the pairs that came meanwhile and goes live."""
-        if self._candidate is None:
+        if self.candidate is None or not self._verdict.accepted:
             return self._verdict
         live, lengths = model.signals.taste.factors, model.history.user_heads["length"]
-        for ours, theirs in zip(live, self._candidate, strict=True):
+        for ours, theirs in zip(live, self.candidate, strict=True):
             ours[: len(theirs)], ours[len(theirs) :] = theirs, 0
         added = lengths[: model.clock[0]["users"]].copy()
         added[: len(self._lengths)] -= self._lengths
