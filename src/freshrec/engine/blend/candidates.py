@@ -1,5 +1,7 @@
 """Choose a user's candidates from what the signals propose, and write each one's inputs."""
 
+import numpy as np
+
 from freshrec.engine.blend import evidence, own
 from freshrec.engine.blend.inputs import GAINS, LANE_TABLE, LANES, PROMISES, ROW
 from freshrec.engine.blend.scratch import (
@@ -65,21 +67,22 @@ def _sort_by_promise(scratch: Scratch, found: int) -> None:
     ranker, levels, order = scratch.request[0]["ranker"], scratch.levels, scratch.order
     for level in range(LEVELS + 1):
         levels[level] = 0
+    # As one loop, each count would wait for the long computation of the level before it.
+    for lane in range(0, LANES, WIDTH):
+        weights = load16(LANE_TABLE, PROMISES, lane) * load16(scratch.mask, ranker, WIDTH + lane)
+        for place in range(1, found + 1):
+            scratch.promises[place] += total(load16(scratch.sums, place, lane) * weights)
     for place in range(1, found + 1):
-        promise = scratch.promises[place]
-        for lane in range(0, LANES, WIDTH):
-            weights = load16(LANE_TABLE, PROMISES, lane) * load16(
-                scratch.mask, ranker, WIDTH + lane
-            )
-            promise += total(load16(scratch.sums, place, lane) * weights)
-        level = min(max(int(48 - 8 * rough_log2(promise)), 0), LEVELS - 1)
-        order[0, place] = level
-        levels[level + 1] += 1
+        eighths = np.float32(48) - np.float32(8) * rough_log2(scratch.promises[place])
+        order[0, place] = min(max(np.int32(eighths), np.int32(0)), np.int32(LEVELS - 1))
+    for place in range(1, found + 1):
+        levels[order[0, place] + 1] += 1
     for level in range(LEVELS):
         levels[level + 1] += levels[level]
     for place in range(1, found + 1):
-        order[1, levels[order[0, place]]] = place
-        levels[order[0, place]] += 1
+        level = order[0, place]
+        rank = levels[level]
+        order[1, rank], levels[level] = place, rank + 1
 
 
 @inlined
@@ -145,12 +148,19 @@ def _finish_inputs(scratch: Scratch, rows: int, found: int) -> None:
 
 
 @inner
-def collect(model: Model, scratch: Scratch, most_own: int) -> int:
-    """Write the candidates and their inputs, once `context` has begun. Returns how many."""
+def collect(model: Model, scratch: Scratch, most_own: int, needed: int) -> int:
+    """Write the candidates and their inputs, once `context` has begun. Returns how many.
+
+    It gives up, and returns -1, as soon as a `needed` item turns out not to be one. -1 needs none.
+    """
     scratch.request[0]["most_own"] = most_own
-    found = hooks.gather(model, scratch, 0)
-    _sort_by_promise(scratch, found)
-    rows = _choose(model, scratch, found)
+    found, rows = hooks.gather(model, scratch, 0), -1
+    if needed < 0 or scratch.item_places[needed]:
+        _sort_by_promise(scratch, found)
+        rows = _choose(model, scratch, found)
+    if rows < 0 or (needed >= 0 and not is_listed(scratch, needed)):
+        evidence.clear(scratch, found, True)
+        return -1
     describe_items(model, scratch, 0, rows)
     for row in range(rows):
         for column in range(WIDTH + LANES, ROW, WIDTH):

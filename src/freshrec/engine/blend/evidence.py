@@ -42,5 +42,7 @@ def propose(scratch: Scratch, found: int, item: int, promise: Any) -> int:
 def clear(scratch: Scratch, found: int, has_sums: bool) -> None:
     for place in range(1, found + 1):
         scratch.item_places[scratch.found[place]] = scratch.promises[place] = 0
-        for lane in range(0, scratch.sums.shape[1] * has_sums, WIDTH):
-            store(scratch.sums, place, lane, load16(scratch.sums, 0, lane))
+    nothing = load16(scratch.sums, 0, 0)
+    for lane in range(0, scratch.sums.shape[1] * has_sums, WIDTH):
+        for place in range(1, found + 1):
+            store(scratch.sums, place, lane, nothing)

@@ -4,7 +4,7 @@ First come the item's own features, then the logs of its evidence, then the othe
 """
 
 from collections.abc import Collection
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -48,14 +48,11 @@ LANE_TABLE = np.array([(e.gain, e.promise) for e in _EVIDENCE], np.float32).T.co
 SIGNALS = tuple(dict.fromkeys(column.signal for column in COLUMNS if column.signal))
 """In `explain` the first, `trending`, stands for the shared part."""
 
-SPANS = np.array(
-    [
-        (SIGNALS.index(signal), places[0], places[-1] + 1)
-        for signal, run in groupby(range(len(COLUMNS)), lambda place: COLUMNS[place].signal)
-        if signal and (places := list(run))
-    ]
-)
-"""Runs of columns: the signal's number, the first column, and the one after the last."""
+SIGNAL_LANES = np.zeros((ROW, WIDTH), np.float32)
+"""(column, signal): 1 where it is that signal's. So there can be at most 15 signals."""
+for _place, _column in enumerate(COLUMNS):
+    if _column.signal:
+        SIGNAL_LANES[_place, SIGNALS.index(_column.signal)] = 1
 
 SHARED_STARTS = np.zeros((2, WIDTH), np.float32)
 SHARED_STARTS[:, : item_features.COUNTS] = 0.15

@@ -20,7 +20,6 @@ from freshrec.engine.blend.state import Blend
 from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_types
 from freshrec.engine.model import Model
 from freshrec.engine.signals import content, pool
-from freshrec.engine.signals.contract import NEXT
 from freshrec.engine.state import item_flags, top_k
 from freshrec.ranking.records import ACTIVE, AWAY, MODES, NEW
 
@@ -66,7 +65,7 @@ def _describe(model: Model, scratch: Scratch) -> int:
 @inner
 def rank(model: Model, scratch: Scratch, orders: Orders, mode: int) -> None:
     count, length = _describe(model, scratch), 0
-    scores.shared(model, scores.ranker_of(mode), True, scratch, count)
+    scores.shared(model, 1 << mode, True, scratch, count)
     for row in range(count):
         item, shared = scratch.items[row], scratch.scores[mode, row]
         length = top_k.offer(orders.ranked[mode], length, LEADERS, item, shared)
@@ -93,7 +92,7 @@ def review(model: Model, scratch: Scratch) -> None:
                 model.signals.content, model.signals.item_neighbours.item_users, item, False
             )
     count = _describe(model, scratch)
-    scores.shared(model, NEXT, True, scratch, count)  # what leads for `later` is among these
+    scores.shared(model, scores.NEXT_MODES, True, scratch, count)  # they serve `later` too
     # Each mode's scores have an offset of their own, so they are compared about their means.
     for mode in (ACTIVE, AWAY, NEW):
         mean = np.float32(0)

@@ -17,10 +17,9 @@ from freshrec.engine.jit.decorators import (
     stand_in,
 )
 from freshrec.engine.model import Model
-from freshrec.engine.signals.contract import LATER, NEXT
 from freshrec.engine.state import item_flags, top_k
 from freshrec.ranking import records, rules
-from freshrec.ranking.records import ACTIVE, AWAY, MODES, MOST_STEPS, SCORE_STEP
+from freshrec.ranking.records import ACTIVE, AWAY, LATER_VISIT, MODES, MOST_STEPS, SCORE_STEP
 
 CANDIDATE = records.candidate(len(SIGNALS) - 1)
 
@@ -34,7 +33,7 @@ plan = inlined(rules.plan)
 @inlined
 def personal_part(model: Model, scratch: Scratch, most_own: int, out: Records) -> int:
     """Write the CANDIDATEs, once `context` has begun. Returns how many."""
-    rows = candidates.collect(model, scratch, most_own)
+    rows = candidates.collect(model, scratch, most_own, -1)
     scores.personal(model.blend, scratch.request[0]["ranker"], True, scratch, rows)
     for row in range(rows):
         out[row]["item"] = scratch.items[row]
@@ -53,8 +52,8 @@ def score_catalogue(model: Model, scratch: Scratch, out: Floats) -> None:
         for row in range(rows):
             scratch.items[row] = start + row
         candidates.describe_items(model, scratch, 0, rows)
-        for ranker in (NEXT, LATER):
-            scores.shared(model, ranker, True, scratch, rows)
+        for modes in (scores.NEXT_MODES, 1 << LATER_VISIT):
+            scores.shared(model, modes, True, scratch, rows)
         for mode in range(MODES):
             for row in range(rows):
                 out[mode, start + row] = scratch.scores[mode, row]
@@ -91,7 +90,7 @@ def _open_rows(
             personal[rows] = kept[candidate]["scores"][min(mode, AWAY)]
             rows = candidates.list_item(scratch, rows, kept[candidate]["item"])
     candidates.describe_items(model, scratch, 0, rows)
-    scores.shared(model, scores.ranker_of(mode), True, scratch, rows)
+    scores.shared(model, 1 << mode, True, scratch, rows)
     for row in range(rows):
         scratch.item_shared[scratch.items[row]] = scratch.scores[mode, row]
     end = rows

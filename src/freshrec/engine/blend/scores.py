@@ -1,5 +1,7 @@
 """Score the rows of the scratch memory. Lists take the `averaged` weights, training the newest."""
 
+import numpy as np
+
 from freshrec.engine.blend import cold_start, network
 from freshrec.engine.blend.inputs import PERSONAL, ROW, SHARED
 from freshrec.engine.blend.scratch import BONUSES, PERSONAL_SCORES, Scratch
@@ -11,10 +13,7 @@ from freshrec.engine.signals import item_features
 from freshrec.engine.signals.contract import LATER, NEXT
 from freshrec.ranking.records import ACTIVE, AWAY, LATER_VISIT, NEW
 
-
-@inlined
-def ranker_of(mode: int) -> int:
-    return LATER if mode == LATER_VISIT else NEXT
+NEXT_MODES = 1 << ACTIVE | 1 << AWAY | 1 << NEW
 
 
 @inlined
@@ -24,25 +23,32 @@ def networks(blend: Blend, ranker: int) -> Ranker:
 
 
 @inner
-def shared(model: Model, ranker: int, averaged: bool, scratch: Scratch, rows: int) -> None:
-    """Write the scores of that ranker's modes. It masks the inputs, so `later` must come last."""
+def shared(model: Model, modes: int, averaged: bool, scratch: Scratch, rows: int) -> None:
+    """Write the scores of some of one ranker's modes, given as a bit for each.
+
+    It masks the inputs, so `later` must come last.
+    """
+    ranker = LATER if modes >> LATER_VISIT else NEXT
     own, inputs, out = networks(model.blend, ranker).shared, scratch.inputs, scratch.scores
-    weights = own.average if averaged else own.weights
+    weights, features = own.average if averaged else own.weights, model.signals.item_features
     network.prepare(weights, SHARED, scratch.context, scratch.shared)
     for row in range(rows):
         store(inputs, row, 0, load16(inputs, row, 0) * load16(scratch.mask, ranker, 0))
-        bonus = total(load16(inputs, row, 0) * load16(scratch.mask, BONUSES + ranker, 0))
-        worth = (
-            item_features.worth(model.signals.item_features, scratch.items[row]) + bonus
-        ) * averaged
-        units = network.hidden(weights, SHARED, scratch.shared, inputs, row)
-        away = network.score(SHARED, scratch.shared, AWAY, units, inputs, row) + worth
-        if ranker == LATER:
-            out[LATER_VISIT, row] = away
+        worth = np.float32(0)
+        if averaged:
+            worth = total(load16(inputs, row, 0) * load16(scratch.mask, BONUSES + ranker, 0))
+            worth += item_features.worth(features, scratch.items[row])
+        if modes >> NEW & 1:
+            out[NEW, row] = cold_start.score(model.blend.cold_start, averaged, inputs, row) + worth
+        if modes == 1 << NEW:
             continue
-        out[AWAY, row] = away
-        out[ACTIVE, row] = network.score(SHARED, scratch.shared, ACTIVE, units, inputs, row) + worth
-        out[NEW, row] = cold_start.score(model.blend.cold_start, averaged, inputs, row) + worth
+        units = network.hidden(weights, SHARED, scratch.shared, inputs, row)
+        if modes >> ACTIVE & 1:
+            score = network.score(SHARED, scratch.shared, ACTIVE, units, inputs, row)
+            out[ACTIVE, row] = score + worth
+        if modes >> AWAY & 1 or ranker == LATER:
+            score = network.score(SHARED, scratch.shared, AWAY, units, inputs, row)
+            out[LATER_VISIT if ranker == LATER else AWAY, row] = score + worth
 
 
 @inner

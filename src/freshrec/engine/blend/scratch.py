@@ -72,7 +72,7 @@ class Scratch(NamedTuple):
     standing: Rows  # as `own.standing` gives it
     inputs: Floats
     bonuses: Floats  # by input
-    slopes: Floats  # one row, for reasons
+    slopes: Floats  # for reasons: the score's, and two rows to work in
     scores: Floats  # (mode, row): the shared part; then the personal part
     mask: Floats  # as `inputs.mask`
     shared: Floats  # the two networks, prepared
@@ -105,7 +105,7 @@ def create(mask: Floats, lanes: int, partners: int, ranked: int, window: int) ->
         np.zeros(_ROWS, np.int32),
         arrays.zeros((_ROWS, mask.shape[1]), np.float32),
         arrays.zeros((_ROWS, mask.shape[1]), np.float32),
-        arrays.zeros((1, mask.shape[1]), np.float32),
+        arrays.zeros((3, mask.shape[1]), np.float32),
         arrays.zeros((PERSONAL_SCORES + 2, _ROWS), np.float32),
         mask,
         arrays.zeros(prepared, np.float32),

@@ -17,7 +17,7 @@ from freshrec.engine.state import history as histories
 from freshrec.ranking import rules
 from freshrec.ranking.records import AWAY, LATER_VISIT, NEW
 
-_FULL_TRAINING_EVENTS = 4000
+_FULL_TRAINING_EVENTS, _FULL_TRAINING_LATER = 4000, 2000
 _RAREST = 128
 _FEWEST_USERS = 3  # of an item, for a repeat to teach
 _LONG_HISTORY = 256  # entries; a longer one costs more, and teaches `later` that much more rarely
@@ -111,22 +111,26 @@ def train(
     is_long = (draw * 1000 % 1) * model.history.user_heads[user]["length"] > _LONG_HISTORY
     if ranker == LATER and (mode == NEW or visits < 2 or is_long):
         return
-    if _says_nothing(model, user, liked, code, time):
+    needed = -1 if blend.item_leading[liked] else liked
+    if (mode == NEW and needed >= 0) or _says_nothing(model, user, liked, code, time):
         return
     context.of_user(model, scratch, user)
     candidates.start_rows(scratch)
     if ranker == LATER:
-        blend.later_rarity[0] = min(blend.later_rarity[0] * (1 + 1 / _FULL_TRAINING_EVENTS), 1e6)
+        blend.later_rarity[0] = min(blend.later_rarity[0] * (1 + 1 / _FULL_TRAINING_LATER), 1e6)
         context.for_later(model, scratch, time, began)
-        mode, personal = LATER_VISIT, candidates.collect(model, scratch, most_own_later(model))
+        mode = LATER_VISIT
+        personal = candidates.collect(model, scratch, most_own_later(model), needed)
     elif mode != NEW:
         context.for_next(model, scratch)
-        personal = candidates.collect(model, scratch, most_own(model))
+        personal = candidates.collect(model, scratch, most_own(model), needed)
+    if personal < 0:
+        return
     rows = _add_leaders(model, scratch, personal)
     if not candidates.is_listed(scratch, liked):
         return
     candidates.describe_items(model, scratch, personal, rows)
-    scores.shared(model, ranker, False, scratch, rows)
+    scores.shared(model, 1 << mode, False, scratch, rows)
     scores.personal(blend, ranker, False, scratch, personal)
     _write_slopes(scratch, mode, personal, rows, liked, draw)
     errors, inputs = scratch.scores[mode, :rows], scratch.inputs

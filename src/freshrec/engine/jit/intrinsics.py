@@ -101,3 +101,9 @@ def below(bits: np.uint64, limit: int) -> int:
 def rough_log2(value: Any) -> np.float32:
     """log₂ within 0.09: exact at powers of two, straight between them, and vectorisable."""
     return np.float32(float_bits(value) - np.int32(127 << 23)) * np.float32(2.0**-23)
+
+
+@inlined
+def upper_half(value: Any) -> np.uint16:
+    """A float32 rounded to bfloat16, which is within 0.4% of it."""
+    return np.uint16((float_bits(value) + 0x8000) >> 16)

@@ -56,7 +56,13 @@ def _loading(array: Any, width: int, *more: Any) -> Any:
     lanes = _VectorType(width)
 
     def build(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.load(_address(context, builder, array, arguments, lanes), align=4)
+        address = _address(context, builder, array, arguments, lanes)
+        if array.dtype != types.uint16:
+            return builder.load(address, align=4)
+        halves, whole = ir.VectorType(ir.IntType(16), width), _integers(lanes.vector)
+        bits = builder.load(builder.bitcast(address, halves.as_pointer()), align=2)
+        bits = builder.shl(builder.zext(bits, whole), _filled(whole, 16))
+        return builder.bitcast(bits, lanes.vector)
 
     return lanes(array, types.intp, types.intp, *more), build
 
@@ -202,7 +208,10 @@ def _exp2(builder: Any, a: Any) -> Any:
 if TYPE_CHECKING:
 
     def load(array: Any, row: Any, column: Any, width: int) -> Lanes:
-        """`array[row, column : column + width]`. `width` is a constant power of two."""
+        """`array[row, column : column + width]`. `width` is a constant power of two.
+
+        An array of uint16 holds the upper halves of float32s, as `upper_half` gives them.
+        """
 
     def load16(array: Any, row: Any, column: Any) -> Lanes: ...
     def load8(array: Any, row: Any, column: Any) -> Lanes: ...

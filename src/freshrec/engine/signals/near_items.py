@@ -20,7 +20,7 @@ from freshrec.engine.signals.contract import Evidence
 from freshrec.engine.signals.item_neighbours import ItemNeighbours
 from freshrec.engine.signals.pair_table import BUCKET, NEXT, SOON, TOGETHER, WAYS
 from freshrec.engine.state import liking
-from freshrec.engine.state.recent_items import AGE, LENGTH, LIKING, item_at
+from freshrec.engine.state.recent_items import AGE, LENGTH
 from freshrec.ranking.records import NO_SOURCE, VISIT_SECONDS
 
 if TYPE_CHECKING:
@@ -49,6 +49,9 @@ _LANES = {
     "near_disliked": Evidence("dislikes", next=None, bonuses=(-1.0, -1.0)),
 }
 EVIDENCE = tuple(_LANES.values())
+
+_AHEAD = 3  # steps between asking for an item's partners and reading them
+_CACHED_ITEMS = 50_000  # for up to so many, `scratch.item_places` stays in the processor's cache
 
 
 def _by_step(**decays: float) -> Floats:
@@ -90,14 +93,25 @@ def _weights(
     return load16(_SOURCES, step, 0), by_next, by_soon, by_together / (users + 2)
 
 
+@inlined
+def _prefetch_partners(table: Floats, item: int, scratch: Scratch) -> None:
+    for bucket in range(0, table.shape[1], BUCKET):
+        for place in range(bucket, bucket + WAYS):
+            prefetch_line(scratch.item_places, np.int32(table[item, place]), 0)
+
+
 @inner
 def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
     state, request = model.signals.item_neighbours, scratch.request[0]
     table, steps = state.item_pairs, min(request["sources"], LENGTH)
-    for step in range(min(steps, 2)):
+    for step in range(steps):
+        prefetch_line(state.item_users, scratch.sources[step], 0)
+    for step in range(min(steps, _AHEAD)):
         prefetch_row(table, scratch.sources[step])
     for step in range(steps):
-        source, following = scratch.sources[step], scratch.sources[min(step + 2, steps - 1)]
+        source, following = scratch.sources[step], scratch.sources[min(step + _AHEAD, steps - 1)]
+        if model.clock[0]["items"] > _CACHED_ITEMS:
+            _prefetch_partners(table, scratch.sources[min(step + 1, steps - 1)], scratch)
         nexts = soons = load8(_SOURCES, 0, 0) * 0
         for bucket in range(0, table.shape[1], BUCKET):
             nexts += load8(table, source, bucket + NEXT)
@@ -127,20 +141,23 @@ def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
 
 
 @inlined
-def sources(state: ItemNeighbours, recent: Floats, item: int) -> tuple[int, int]:
+def prepare_sources(state: ItemNeighbours, scratch: Scratch) -> None:
+    """Write to the second row of `scratch.slopes` what a tie to each recent item counts."""
+    for step in range(scratch.request[0]["sources"]):
+        users, liked = state.item_users[scratch.sources[step]], scratch.likings[step] > -0.5
+        scratch.slopes[1, step] = liked / ((users + 2) * (step + 2))
+
+
+@inlined
+def sources(state: ItemNeighbours, scratch: Scratch, item: int) -> tuple[int, int]:
     """The two liked recent items that are tied most closely to `item`, by step, or NO_SOURCE."""
     table, best, second = state.item_pairs, NO_SOURCE, NO_SOURCE
     bucket = pair_table.bucket_of(table, item)
-    for step in range(NO_SOURCE):
-        source = item_at(recent, 0, step)
-        if source < 0:
-            break
+    for step in range(min(scratch.request[0]["sources"], NO_SOURCE)):
+        source, share = scratch.sources[step], scratch.slopes[1, step]
         way = first_equal(load8(table, source, bucket), item + 1)
-        tie = table[source, bucket + SOON + way % WAYS]
-        tie /= np.float32((state.item_users[source] + 2) * (step + 2))
+        tie = table[source, bucket + SOON + (way & WAYS - 1)] * share
         # A positive float's bits sort as it does, and the lowest four can carry the step.
-        key = (int(float_bits(tie)) & ~15 | step) * (
-            (way < WAYS) & (recent[0, LIKING + step] > -0.5)
-        )
+        key = (int(float_bits(tie)) & ~15 | step) * ((way < WAYS) & (share > 0))
         best, second = max(best, key), max(second, min(best, key))
     return best & 15, second & 15

@@ -1,19 +1,20 @@
 """The most used few thousand items, laid out so that one pass scores them all.
 
 It finds candidates by taste and content at a cost that does not grow with the catalogue. Its copies
-may be a little old, since candidates are scored again from the items' own rows.
+may be rounded and a little old, since candidates are scored again from the items' own rows.
 """
 
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from freshrec.arrays import Doubles, Floats, Longs, Rows
 from freshrec.engine.blend import evidence
 from freshrec.engine.blend.scratch import LATER_GATHERED, Scratch
 from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_types
-from freshrec.engine.jit.intrinsics import count_bits, lowest_bit
+from freshrec.engine.jit.intrinsics import count_bits, lowest_bit, upper_half
 from freshrec.engine.jit.simd import WIDTH, Lanes, larger, least, load16, log2, mask_above, store
 from freshrec.engine.signals import content, popularity, taste
 from freshrec.engine.signals.contract import LATER, Event
@@ -32,21 +33,22 @@ CONTENT_WEIGHT = 0.8  # beside the taste cosine, in similar items
 _RECENT = 0.3  # of the taste model's half-life
 _TASTE_FLOOR, _CONTENT_BITS = 0.02, 4.0
 _BLOCKS = SIZE // WIDTH
+_PEAKS_A_WANTED = 5  # so that few of the wanted members share a peak
 _PRIORITY, _TREND, _SUPPORT, _SCALE = range(4)  # rows of `traits`; _SCALE is 1 / |q|
 _COUNT, _CURSOR = range(2)
 _OUT = np.float32(-1e9)
 
 
 class _Work(NamedTuple):
-    scores: Floats  # one row
+    scores: Floats  # a row by member, and one of peaks
     content: Floats  # one row: a content vector
 
 
 class Pool(NamedTuple):
     members: Rows
     item_slots: Rows  # place in `members` + 1
-    tastes: Floats  # (block of 16 members, factor × 16)
-    contents: Floats  # the same for `content.fold`
+    tastes: NDArray[np.uint16]  # (block of 16 members, factor × 16), by `upper_half`
+    contents: NDArray[np.uint16]  # the same for `content.fold`
     traits: Floats  # (trait, member)
     mixture: Doubles  # for popularity at a half-life that is _RECENT
     counters: Longs
@@ -57,12 +59,12 @@ def create(settings: ModelSettings) -> Pool:
     return Pool(
         np.zeros(SIZE, np.int32),
         arrays.zeros(0, np.int32),
-        arrays.zeros((_BLOCKS, RANK * WIDTH), np.float32),
-        arrays.zeros((_BLOCKS, content.FOLDED * WIDTH), np.float32),
+        arrays.zeros((_BLOCKS, RANK * WIDTH), np.uint16),
+        arrays.zeros((_BLOCKS, content.FOLDED * WIDTH), np.uint16),
         arrays.zeros((4, SIZE), np.float32),
         trends.mixture(86_400),
         np.zeros(2, np.int64),
-        _Work(arrays.zeros((1, SIZE), np.float32), arrays.zeros((1, content.FOLDED), np.float32)),
+        _Work(arrays.zeros((2, SIZE), np.float32), arrays.zeros((1, content.FOLDED), np.float32)),
     )
 
 
@@ -87,9 +89,9 @@ def use(model: "Model", item: int) -> tuple[float, float]:
 
 
 @inlined
-def _priority(model: "Model", item: int) -> float:
-    recent, ever = use(model, item)
-    return float(model.signals.item_neighbours.item_users[item] * (recent + 1e-3) / (ever + 1e-3))
+def _priority(model: "Model", item: int, uses: tuple[float, float]) -> float:
+    users = model.signals.item_neighbours.item_users[item]
+    return float(users * (uses[0] + 1e-3) / (uses[1] + 1e-3))
 
 
 @inlined
@@ -105,16 +107,14 @@ def _write(model: "Model", slot: int, item: int) -> None:
     block, lane, users = slot // WIDTH, slot % WIDTH, model.signals.item_neighbours.item_users[item]
     pool.members[slot], pool.item_slots[item] = item, slot + 1
     for k in range(RANK):
-        pool.tastes[block, k * WIDTH + lane] = vectors[item, k]
+        pool.tastes[block, k * WIDTH + lane] = upper_half(vectors[item, k])
     if not content.is_empty(model.signals.content):
         content.fold_item(model, item, pool.scratch.content)
         for k in range(content.FOLDED):
-            pool.contents[block, k * WIDTH + lane] = pool.scratch.content[0, k]
+            pool.contents[block, k * WIDTH + lane] = upper_half(pool.scratch.content[0, k])
     recent, ever = use(model, item)
-    pool.traits[_PRIORITY, slot], pool.traits[_SUPPORT, slot] = (
-        _priority(model, item),
-        support(users),
-    )
+    pool.traits[_PRIORITY, slot] = _priority(model, item, (recent, ever))
+    pool.traits[_SUPPORT, slot] = support(users)
     pool.traits[_TREND, slot] = math.log2((recent + 0.5) / (ever + 2)) if users else _OUT
     pool.traits[_SCALE, slot] = taste.inverse_length(
         model.signals.taste.factors, vector(vectors, item)
@@ -131,7 +131,7 @@ def offer(model: "Model", item: int) -> None:
         pool.counters[_COUNT] += 1
     elif slot < 0:
         slot = pool.counters[_CURSOR] = (pool.counters[_CURSOR] + 1) % SIZE
-        if _priority(model, item) <= pool.traits[_PRIORITY, slot]:
+        if _priority(model, item, use(model, item)) <= pool.traits[_PRIORITY, slot]:
             return
         pool.item_slots[pool.members[slot]] = 0
     _write(model, slot, item)
@@ -162,7 +162,7 @@ def refill(model: "Model") -> None:
 @kernel
 def _priorities(model: "Model", items: Rows, out: Floats) -> None:
     for index in range(len(items)):
-        out[index] = _priority(model, items[index])
+        out[index] = _priority(model, items[index], use(model, items[index]))
 
 
 @of_fixed_types
@@ -174,7 +174,7 @@ def _fill(model: "Model", items: Rows) -> None:
 
 
 @inlined
-def products(copies: Floats, block: int, vectors: Floats, row: int) -> Lanes:
+def products(copies: NDArray[Any], block: int, vectors: Floats, row: int) -> Lanes:
     """Of a block's 16 members with one vector."""
     a = b = c = d = load16(copies, block, 0) * 0
     for k in range(0, RANK, 4):
@@ -186,11 +186,21 @@ def products(copies: Floats, block: int, vectors: Floats, row: int) -> Lanes:
 
 
 @inlined
-def _highest(scores: Floats, end: int) -> np.float32:
-    top = load16(scores, 0, 0)
+def _highest(scores: Floats, row: int, end: int) -> np.float32:
+    top = load16(scores, row, 0)
     for slot in range(0, end, WIDTH):
-        top = larger(top, load16(scores, 0, slot))
+        top = larger(top, load16(scores, row, slot))
     return np.float32(-least(top * -1))
+
+
+@inlined
+def _write_peaks(scores: Floats, count: int, peaks: int) -> None:
+    """Each is the highest of every so many scores. A threshold is sought among these alone."""
+    for peak in range(0, peaks, WIDTH):
+        top = load16(scores, 0, peak)
+        for slot in range(peak + peaks, count, peaks):
+            top = larger(top, load16(scores, 0, slot))
+        store(scores, 1, peak, top)
 
 
 @inner
@@ -201,14 +211,16 @@ def _propose_best(
     scores, count = pool.scratch.scores, pool.counters[_COUNT]
     for slot in range(count, count + -count % WIDTH):
         scores[0, slot] = _OUT
-    top = _highest(scores, count)
+    peaks = min(count, (_PEAKS_A_WANTED * wanted // WIDTH + 1) * WIDTH)
+    _write_peaks(scores, count, peaks)
+    top = _highest(scores, 1, peaks)
     low, high = np.float32(top - span), top
     for _ in range(12):
         middle, above = (low + high) * np.float32(0.5), 0
-        for slot in range(0, count, WIDTH):
-            above += count_bits(mask_above(load16(scores, 0, slot), middle))
+        for peak in range(0, peaks, WIDTH):
+            above += count_bits(mask_above(load16(scores, 1, peak), middle))
         low, high = (middle, high) if above >= wanted else (low, middle)
-        if wanted <= above <= wanted * 5 // 4:
+        if wanted <= above <= wanted * 9 // 8:
             break
     most = found + 4 * wanted  # many may be equal
     for start in range(0, count, WIDTH):
@@ -233,7 +245,7 @@ def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
             pool.tastes, slot // WIDTH, model.signals.taste.scratch.vectors, taste.USER
         )
         store(scores, 0, slot, tastes)
-    floor = max(float(_highest(scores, count)), 1e-4) * _TASTE_FLOOR
+    floor = max(float(_highest(scores, 0, count)), 1e-4) * _TASTE_FLOOR
     has_content = content.fold_profile(model, pool.scratch.content)
     for slot in range(0, count, WIDTH):
         lanes = log2(larger(load16(scores, 0, slot), 0) + floor)
