@@ -69,7 +69,7 @@ def test_pairs_are_json_with_the_digits_that_python_prints(lengths, kept, form):
         ((), iter(rounded)),
         ((names, rows), ([ids[row], each] for row, each in zip(rows, rounded, strict=True))),
     ]:
-        written = orjson.loads(orjson.dumps(pairs_json.arrays(*given, *more)))
+        written = list(map(orjson.loads, pairs_json.arrays(*given, *more)))
         assert written == [[next(expected) for _ in range(n)] for n in lengths]
 
 

@@ -5,6 +5,7 @@ import math
 import time
 
 import numpy as np
+import orjson
 
 from freshrec.log import encode_position
 from freshrec.ranking import documents
@@ -106,9 +107,10 @@ class Publisher:
         )
         older = self.catalogue.rows_of(has)
         head = 1000.0, -1, False, len(has), candidates.itemsize
-        profile = Profile.pack(*head, *map(np.ndarray.tobytes, short), older[:0], older[:0], older)
-        recs = documents.recommendations([(item_id, 1.0) for item_id in likes], 1000.0, 1000.0)
-        similar = documents.neighbours([], 0, [], 1000.0, 1000.0)
+        profile = Profile.pack(*head, *map(np.ndarray.tobytes, short), b"", b"", older.tobytes())
+        listed = orjson.dumps([(item_id, 1.0) for item_id in likes])
+        (recs,) = documents.recommendations([listed], 1000.0, 1000.0)
+        (similar,) = documents.neighbours([(b"[]", 0, b"[]")], 1000.0, 1000.0)
         user = [user_id], recs, similar, profile, history.tobytes()
         self.lineage.write(guard or guard_of(self.store), self.generation, [user])
         return self

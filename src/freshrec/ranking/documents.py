@@ -1,5 +1,6 @@
 """The public JSON documents in Redis."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,17 +20,21 @@ class Neighbours:
     published_at: float
 
 
-def recommendations(items: orjson.Fragment, as_of: float, wall_time: float) -> bytes:
-    """`items`, here and below, is the JSON of a `Listed`."""
-    return orjson.dumps({"items": items, "as_of": as_of, "published_at": wall_time})
+def recommendations(lists: Iterable[bytes], as_of: float, wall_time: float) -> list[bytes]:
+    """A document for each of `lists`, which here and below are the JSON of a `Listed`."""
+    return list(map(_form(b'"items":%b', as_of, wall_time).__mod__, lists))
 
 
 def neighbours(
-    items: orjson.Fragment, count: int, pairs: orjson.Fragment, as_of: float, wall_time: float
-) -> bytes:
-    return orjson.dumps(
-        {"items": items, "count": count, "pairs": pairs, "as_of": as_of, "published_at": wall_time}
-    )
+    fields: Iterable[tuple[bytes, int, bytes]], as_of: float, wall_time: float
+) -> list[bytes]:
+    """A document for each list, count and JSON of `pairs`."""
+    return list(map(_form(b'"items":%b,"count":%d,"pairs":%b', as_of, wall_time).__mod__, fields))
+
+
+def _form(fields: bytes, as_of: float, wall_time: float) -> bytes:
+    times = orjson.dumps({"as_of": as_of, "published_at": round(wall_time, 3)})
+    return b"{%b,%b" % (fields, times[1:])
 
 
 def without_times(document: bytes) -> bytes:

@@ -35,7 +35,6 @@ _SCORE_AND_WHY = np.dtype("<u2")
 _THREE_BYTES = np.array(0xFF_FFFF, _ROW)
 _NO_ROWS = np.empty(0, _ROW)
 _PROFILE_HEAD = struct.Struct("<xdi?IBHHHHHIII?")  # its first byte is 0
-_FLAGGED_FROM = 256  # items; fewer cost too little to matter
 _ITEM_HEAD = struct.Struct("<iBHHH")
 _BRIEF_HEAD = struct.Struct("<?BBHH")  # True; how many candidates; where zeros were, and how many
 _ZEROS = bytes(32)
@@ -128,24 +127,23 @@ class Profile(NamedTuple):
         recent: bytes,
         steps: bytes,
         vector: bytes,
-        disliked: Rows,
-        staying: Rows,
-        seen: Rows,
+        disliked: bytes,
+        staying: bytes,
+        seen: bytes,
+        flagged: bool = False,
         shown: bytes = b"",
     ) -> bytes:
-        """Takes the short arrays as their bytes, which are quicker to cut from a batch's."""
-        rest: Records = seen
-        flagged = len(seen) >= _FLAGGED_FROM and (last := int(seen.max())) < 32 * len(seen)
-        if flagged:  # a bit for every row is then shorter, and far quicker to apply
-            flags = np.zeros(last + 1, np.bool_)
-            flags[seen] = True
-            rest = np.packbits(flags)
-        parts = candidates, later, recent, steps, vector, disliked.tobytes(), staying.tobytes()
-        lengths = list(map(len, parts))
-        lengths[2] //= PAST.itemsize
-        fields = last_time, newcomer, has_past, items, candidate_size
-        head = _PROFILE_HEAD.pack(*fields, *lengths, len(shown), flagged)
-        return b"".join((head, *parts, shown, rest.tobytes()))
+        """Takes the arrays as their bytes, which are quicker to cut from a batch's.
+
+        If `flagged`, `seen` has a bit for every row.
+        """
+        head = _PROFILE_HEAD.pack(
+            *(last_time, newcomer, has_past, items, candidate_size, len(candidates), len(later)),
+            *(len(recent) // PAST.itemsize, len(steps), len(vector), len(disliked), len(staying)),
+            *(len(shown), flagged),
+        )
+        parts = head, candidates, later, recent, steps, vector, disliked, staying, shown, seen
+        return b"".join(parts)
 
     @staticmethod
     def brief_size(packed: bytes) -> int:

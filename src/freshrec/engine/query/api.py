@@ -5,20 +5,20 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows, cut
+from freshrec.arrays import Doubles, Flags, Floats, Longs, Records, Rows
 from freshrec.engine.blend import inputs, leaders, newcomers
 from freshrec.engine.blend.lists import score_catalogue
 from freshrec.engine.model_state import State
-from freshrec.engine.query import kernels, taste_lists
+from freshrec.engine.query import kernels, profiles, taste_lists
 from freshrec.engine.query.kernels import FOR_LIST, FOR_STORE, GIVEN, Lists, Personal, Table
 from freshrec.engine.ratings import online
 from freshrec.engine.ratings.state import BIAS, COUNT
 from freshrec.engine.signals import popularity
-from freshrec.engine.state import history_reader, item_flags, recent_items, top_k
+from freshrec.engine.state import history_reader, item_flags, top_k
 from freshrec.ranking import lists, showings, trends, variety
 from freshrec.ranking.documents import Listed
 from freshrec.ranking.query import Answer, Evidence, Method, Query
-from freshrec.ranking.records import DISLIKED, MODES, NEIGHBOUR, OWN, SEEN, ItemRecord, Profile
+from freshrec.ranking.records import MODES, NEIGHBOUR, SEEN, ItemRecord, Profile
 from freshrec.ranking.rules import BLENDS
 from freshrec.ranking.taste import ItemTaste
 from freshrec.ranking.trends import Trends
@@ -29,7 +29,6 @@ Result = TypeVar("Result")
 
 COMPILED = (*BLENDS, "taste")
 _USERS_AT_ONCE = 256
-_LONG_WINDOWS = 4
 
 
 class Queries:
@@ -200,36 +199,14 @@ class Queries:
     ) -> tuple[list[bytes], list[bytes]]:
         """Each user's profile, and the history before its `recent`.
 
-        A long history runs on into `recent`, to a whole number of windows. New items then change
-        it only once a window. A `brief` user without ratings loses the factors' random start.
+        A `brief` user without ratings loses the factors' random start.
         """
-        with self._state.awake(users) as slots:
-            model, window = self._state.model, self._state.settings.window
-            past, ends = history_reader.of_users(model.history, slots)
-            steps = model.recent_items.user_steps[slots, : recent_items.LENGTH].astype(np.int32) - 1
-            vectors = kernels.user_vectors(model, slots)
-            last_times = model.recent_items.user_last[slots].tolist()
-        rank = self._state.settings.rank
-        vectors[brief & (vectors[:, rank + 3] == 1), :rank] = 0  # the newness of such a user
-        lengths = np.diff(ends, prepend=0)
-        older = np.maximum(lengths - window, 0)
-        profiles = map(
-            Profile.pack,
-            last_times,
-            parts.newcomers.tolist(),
-            parts.has_past.tolist(),
-            lengths.tolist(),
-            [parts.next.records.itemsize] * len(users),
-            parts.next.packed(),
-            parts.later.packed(),
-            cut(past, ends - lengths, ends - older),
-            Table(steps, (steps >= 0).sum(axis=1)).packed(),
-            Table(vectors, np.full(len(users), vectors.shape[1])).packed(),
-            *(_items_of(past, ends, standing) for standing in (DISLIKED, OWN, SEEN)),
-            self._state.showings.packed(users),
-        )
-        overlap = np.where(older > _LONG_WINDOWS * window, -older % window, 0)
-        return list(profiles), cut(past, ends - older - overlap, ends)
+        state, rank = self._state, self._state.settings.rank
+        with state.awake(users) as slots:
+            vectors = kernels.user_vectors(state.model, slots)
+            vectors[brief & (vectors[:, rank + 3] == 1), :rank] = 0  # the newness of such a user
+            shown = state.showings.packed(users)
+            return profiles.packed(state.model, state.settings.window, slots, parts, vectors, shown)
 
     def packed_items(self, items: Rows) -> tuple[list[bytes], Table]:
         """Each item's record, and its similar items."""

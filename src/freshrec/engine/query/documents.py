@@ -102,14 +102,14 @@ class Publication:
         self, rows: Rows, parts: Personal, short: Flags, wall_time: float
     ) -> list[bytes]:
         """Writes `parts`."""
-        settings, now, stamp = self.engine.settings, self.engine.now, round(wall_time, 3)
+        settings = self.engine.settings
         items, scores, lengths = self._queries.plain_rows(
             rows, "blend", FOR_STORE, parts, settings.list_size, wall_time
         )
         lengths = np.where(short, np.minimum(lengths, settings.idle_list_size), lengths)
         listed = Table(items, lengths).filled()
         lists = pairs_json.arrays(scores[listed], _SCORES, lengths, self._names(), items[listed])
-        return [documents.recommendations(each, now, stamp) for each in lists]
+        return documents.recommendations(lists, self.engine.now, wall_time)
 
     def _similar_users(self, rows: Rows, short: Flags, wall_time: float) -> list[bytes]:
         settings, near = self.engine.settings, self._queries.user_neighbours(rows)
@@ -124,12 +124,13 @@ class Publication:
 
     def _are_brief(self, rows: Rows) -> Flags:
         engine = self.engine
-        few = engine.history_lengths(rows) <= brief.MOST_ITEMS
         times = engine.last_times(rows)
         idle = (times > 0) & (times < engine.now - IDLE_SECONDS)
         wanted = engine.settings.idle_list_size < engine.settings.list_size
         wanted &= len(engine.users) > brief.FEW_USERS and len(engine.catalogue) > 0
-        flags: Flags = few & idle & wanted
+        flags: Flags = idle & wanted
+        if flags.any():
+            flags &= engine.history_lengths(rows) <= brief.MOST_ITEMS
         return flags
 
     def items(self, rows: Rows, wall_time: float) -> list[ItemDocuments]:
@@ -169,10 +170,8 @@ class Publication:
         rows, weights, pairs = (
             near.records[field][shown] for field in ("row", "similarity", "pairs")
         )
-        lengths, now, stamp = shown.sum(axis=1), self.engine.now, round(wall_time, 3)
+        lengths = shown.sum(axis=1)
         lists = pairs_json.arrays(weights, digits, lengths, names, rows)
         sums = pairs_json.arrays(pairs, _WEIGHTS, lengths)
-        return [
-            documents.neighbours(items, count, pair_sums, now, stamp)
-            for items, count, pair_sums in zip(lists, counts.tolist(), sums, strict=True)
-        ]
+        fields = zip(lists, counts.tolist(), sums, strict=True)
+        return documents.neighbours(fields, self.engine.now, wall_time)

@@ -1,17 +1,17 @@
 """Many JSON arrays of [id, number] pairs at once, without a Python object for each pair."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import orjson
 
 from freshrec.arrays import Bytes, Floats, Longs, Rows, cut
-from freshrec.engine.jit.decorators import inlined, kernel
+from freshrec.engine.jit.decorators import inlined, kernel, of_fixed_types
 from freshrec.engine.state.arrays import with_room
 
-_OPEN, _CLOSE, _COMMA, _MINUS, _POINT, _ZERO = b"[],-.0"
+_OPEN, _CLOSE, _COMMA, _MINUS, _POINT, _ZERO, _LINE_END = b"[],-.0\n"
 _LARGEST, _MOST_DECIMALS = 1e12, 30
+_TEN, _TENS = np.uint64(10), 10.0 ** np.arange(_MOST_DECIMALS + 3)
 _PAIR_BYTES = _MOST_DECIMALS + 8  # at most, besides the id
 
 
@@ -21,29 +21,30 @@ class Digits(NamedTuple):
 
 
 class Names:
-    """Ids as JSON strings, end to end."""
+    """Ids as JSON strings, each on a line with two spaces before it and a comma after it."""
 
-    def __init__(self, ids: Sequence[str] = ()) -> None:
+    def __init__(self, ids: list[str] | None = None) -> None:
         self.text, self.edges = np.zeros(0, np.uint8), np.zeros(1, np.int64)
-        self.longest = self._count = 0
-        self.extend(ids)
+        self._count = 0
+        self.extend(ids or [])
 
     def __len__(self) -> int:
         return self._count
 
-    def extend(self, ids: Sequence[str]) -> None:
+    def extend(self, ids: list[str]) -> None:
         if not ids:
             return
-        texts = list(map(orjson.dumps, ids))
-        lengths, start = np.fromiter(map(len, texts), np.int64), self.edges[self._count]
-        text, edges = np.frombuffer(b"".join(texts), np.uint8), start + lengths.cumsum()
+        # No JSON string holds a line break, and indenting puts each on a line.
+        lines = orjson.dumps(ids, option=orjson.OPT_INDENT_2)[2:-2] + b",\n"
+        text, start = np.frombuffer(lines, np.uint8), self.edges[self._count]
+        edges = (text == _LINE_END).nonzero()[0] + (start + 1)
         if not self._count:
             self.text, self.edges = text.copy(), np.append(0, edges)
         else:
             self.text = with_room(self.text, edges[-1])
             self.edges = with_room(self.edges, self._count + 1 + len(ids))
             self.text[start : edges[-1]], self.edges[self._count + 1 :][: len(ids)] = text, edges
-        self.longest, self._count = max(self.longest, int(lengths.max())), self._count + len(ids)
+        self._count += len(ids)
 
 
 _NO_NAMES, _NO_ROWS = Names(), np.zeros(0, np.int32)
@@ -51,42 +52,49 @@ _NO_NAMES, _NO_ROWS = Names(), np.zeros(0, np.int32)
 
 def arrays(
     numbers: Floats, digits: Digits, lengths: Longs, names: Names = _NO_NAMES, rows: Rows = _NO_ROWS
-) -> list[orjson.Fragment]:
+) -> list[bytes]:
     """An array for each of `lengths`, of pairs with those rows of `names`, or of numbers alone."""
-    out = np.empty(len(numbers) * (names.longest + _PAIR_BYTES) + 2 * len(lengths), np.uint8)
-    edges = np.zeros(len(lengths) + 1, np.int64)
+    size = _name_bytes(names.edges, rows) + len(numbers) * _PAIR_BYTES + 2 * len(lengths)
+    out, edges = np.empty(size, np.uint8), np.zeros(len(lengths) + 1, np.int64)
     _write(names.text, names.edges, rows, numbers, *digits, lengths, out, edges)
-    return list(map(orjson.Fragment, cut(out, edges[:-1], edges[1:])))
+    return cut(out, edges[:-1], edges[1:])
+
+
+@of_fixed_types
+@kernel
+def _name_bytes(starts: Longs, rows: Rows) -> int:
+    size = 0
+    for row in rows:
+        size += starts[row + 1] - starts[row]
+    return size
 
 
 @inlined
 def _write_number(number: float, kept: int, significant: bool, out: Bytes, end: int) -> int:
     """It has a point, and no more zeros than that needs. Returns the new `end`."""
-    size, full = abs(number) if abs(number) < _LARGEST else _LARGEST, 0.1
-    scale, decimals = 1.0, 0
-    for _ in range(kept):
-        full *= 10
-    while decimals < _MOST_DECIMALS and (
-        0 < size * scale < full if significant else decimals < kept
+    size = abs(number) if abs(number) < _LARGEST else _LARGEST
+    decimals = 0 if significant else kept
+    while (
+        significant and decimals < _MOST_DECIMALS and 0 < size * _TENS[decimals] < _TENS[kept - 1]
     ):
-        scale, decimals = scale * 10, decimals + 1
-    rest = int(np.rint(size * scale)) * 10
+        decimals += 1
+    rest = np.uint64(np.rint(size * _TENS[decimals])) * _TEN
     decimals += 1
-    while decimals > 1 and rest % 10 == 0:
-        rest, decimals = rest // 10, decimals - 1
+    while decimals > 1 and not rest % _TEN:
+        rest, decimals = rest // _TEN, decimals - 1
     out[end] = _MINUS
     end += number < 0 and rest > 0
-    length, bound = 1, 10
-    while rest >= bound:
-        length, bound = length + 1, bound * 10
-    length = max(length, decimals + 1)
+    length = decimals + 1
+    while rest >= _TENS[length]:
+        length += 1
     for place in range(length):
-        out[end + length - place - (place >= decimals)] = _ZERO + rest % 10
-        rest //= 10
+        out[end + length - place - (place >= decimals)] = np.uint64(_ZERO) + rest % _TEN
+        rest //= _TEN
     out[end + length - decimals] = _POINT
     return end + length + 1
 
 
+@of_fixed_types
 @kernel
 def _write(
     text: Bytes,
@@ -106,11 +114,10 @@ def _write(
             end += 1
             if len(rows):
                 out[end] = _OPEN
-                for at in range(starts[rows[entry]], starts[rows[entry] + 1]):
+                for at in range(starts[rows[entry]] + 2, starts[rows[entry] + 1] - 1):
                     end += 1
                     out[end] = text[at]
-                out[end + 1] = _COMMA
-                end += 2
+                end += 1
             end = _write_number(np.float64(numbers[entry]), kept, significant, out, end)
             out[end] = _CLOSE
             end += len(rows) > 0
