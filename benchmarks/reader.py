@@ -173,7 +173,7 @@ def publish(url: str, users: int, items: int) -> None:
     for name, matrix in publication.matrices.items():
         parts[stores.keys.matrix_part(name, engine.generation)] = matrix()
     for part, value in parts.items():
-        store.keyspace.write_each(guard, lineage.part_writes(part, value))
+        store.keyspace.send(guard, lineage.part_writes(part, value))()
     lineage.publish(guard, engine.generation, stores.Progress(encode_position({})), now)
     for rows in _steps(len(engine.users)):
         lineage.write(guard, engine.generation, users=publication.users(rows, now))

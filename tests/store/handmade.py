@@ -89,7 +89,7 @@ class Publisher:
         return self
 
     def upload(self, guard, part, value):
-        self.store.keyspace.write_each(guard, self.lineage.part_writes(part, value))
+        self.store.keyspace.send(guard, self.lineage.part_writes(part, value))()
 
     def write(self, user_id, *, likes=(), has=(), guard=None):
         """A user whose candidates are `likes`, best first."""

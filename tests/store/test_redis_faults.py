@@ -64,9 +64,8 @@ def test_a_worker_and_a_reader_need_only_their_prefix_and_no_dangerous_command(t
         server.call("ACL SETUSER", "r", "on", ">pw", *reader_rights())
         store = opened(f"redis://w:pw@{server.address}/3")
         Publisher(store, "ab").publish().write("u", likes="b")
-        store.keyspace.write_each(
-            guard_of(store), store.replacing_ranking("trending", ["a"], np.ones(1))
-        )
+        ranking = store.replacing_ranking("trending", ["a"], np.ones(1))
+        store.keyspace.send(guard_of(store), ranking)()
         assert b'"b"' in stored_list(opened(f"redis://r:pw@{server.address}/3"))
 
 
@@ -132,8 +131,22 @@ def test_a_server_that_has_forgotten_the_script_still_takes_every_part(redis_ser
     with closing(opened(redis_url)) as store:
         guard = guard_of(store)
         redis_server.call("SCRIPT FLUSH")
-        store.keyspace.write_each(guard, ([("SET", key, b"1")] for key in (b"a", b"b", b"c")))
+        store.keyspace.send(guard, ([("SET", key, b"1")] for key in (b"a", b"b", b"c")))()
         assert redis_server.call("MGET", "a", "b", "c") == [b"1"] * 3
+
+
+def test_writes_that_are_not_yet_confirmed_land_in_order_and_keep_their_errors(redis_url):
+    with closing(opened(redis_url)) as store:
+        guards = guard_of(store), guard_of(store, -1), guard_of(store)
+        first, late, last = (
+            store.keyspace.send(guard, [[("APPEND", b"a", b"%d" % number)]])
+            for number, guard in enumerate(guards)
+        )
+        last()
+        first()
+        with pytest.raises(LeaseExpired):
+            late()
+        assert store.keyspace.call("GET", b"a") == b"02"
 
 
 def test_the_memory_is_that_of_the_fullest_node(redis_cluster, redis_cluster_url):
@@ -206,7 +219,7 @@ def test_a_slot_in_mid_migration_is_written_and_read(redis_cluster, redis_cluste
         publisher.catalogue.describe(0, item, None)
         publisher.publish(changed_pages=[0]).write("u", likes=item)
         ranking = store.replacing_ranking("trending", [item], np.ones(1))
-        store.keyspace.write_each(guard_of(store), ranking)
+        store.keyspace.send(guard_of(store), ranking)()
         assert f'"{item}"'.encode() in stored_list(store)
         assert store.keyspace.call("ZRANGE", store.keys.trending, 0, -1) == [item.encode()]
         assert read(store, title) == item

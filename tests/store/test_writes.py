@@ -94,7 +94,7 @@ def test_an_emptied_store_refuses_every_writer_until_it_has_caught_up(store, emp
 @pytest.mark.parametrize("length", [0, 3, 4500])
 def test_a_sorted_set_is_replaced_as_a_whole(store, kind, length):
     guard = guard_of(store)
-    store.keyspace.write_each(guard, store.replacing_ranking("popularity", ["old"], np.ones(1)))
+    store.keyspace.send(guard, store.replacing_ranking("popularity", ["old"], np.ones(1)))()
     item_ids = [f"{{i{number}}}" for number in range(length)]
     for commands in store.replacing_ranking("popularity", item_ids, np.arange(length) / 2):
         assert ranking(store, kind, "popularity") == {b"old": 1.0}

@@ -15,7 +15,7 @@ from freshrec.ranking.records import Profile
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
 from freshrec.shard import Shard
-from freshrec.store import MemoryKeyspace, Store, StoreFull, StoreOutage
+from freshrec.store import MemoryKeyspace, Store, StoreError, StoreFull, StoreOutage
 from freshrec.store.formats import HEADER, pointed_at
 from freshrec.worker.checkpoint.folder import Folder
 from freshrec.worker.checkpoint.restore import Restore
@@ -277,6 +277,15 @@ class Keyspace(MemoryKeyspace):
         self.reach()
         super().write(guard, commands, expected)
         self.after_write(commands)
+
+    def send(self, guard, parts):
+        """As with Redis, an error shows only when the writes are confirmed."""
+        outcome = Future()
+        try:
+            outcome.set_result(super().send(guard, parts))
+        except StoreError as error:
+            outcome.set_exception(error)
+        return outcome.result
 
 
 class Process:

@@ -24,6 +24,7 @@ Readers use `reader.StoreReader`. `keys` has every key name.
 
 from freshrec.settings.redis import RedisSettings
 from freshrec.store.backends.keyspace import (
+    Confirm,
     Guard,
     LeaseExpired,
     StoreError,
@@ -38,6 +39,7 @@ from freshrec.store.lineage import Lineage
 from freshrec.store.store import Store
 
 __all__ = [
+    "Confirm",
     "Guard",
     "Heartbeat",
     "LeaseExpired",

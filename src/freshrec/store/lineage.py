@@ -11,7 +11,7 @@ from freshrec.ranking.catalogue import Catalogue
 from freshrec.ranking.view import pack_fields
 from freshrec.shard import WHOLE
 from freshrec.store import keys
-from freshrec.store.backends.keyspace import Command, Expected, Guard, StoreLost
+from freshrec.store.backends.keyspace import Command, Confirm, Expected, Guard, StoreLost
 from freshrec.store.formats import HEADER, LIVE_SECONDS, Manifest, Progress, whole
 from freshrec.store.store import Store
 
@@ -26,7 +26,7 @@ ItemDocuments = tuple[str, bytes | None, bytes | None]
 """An item's id, its public neighbours and its private record."""
 
 PART = 64
-"""How many users or items `Lineage.write` sends before it takes more."""
+"""How many users or items `Lineage.send` sends before it takes more."""
 
 PAGE_BYTES = 1 << 20
 
@@ -62,7 +62,7 @@ class Lineage:
         numbers = sorted({*pages, *range(len(self._pages), catalogue.pages)})
         writes = (self._page_write(keys.catalogue_field(n), catalogue.page(n)) for n in numbers)
         if numbers:  # no other worker writes these, so they need no lease
-            self._store.keyspace.write_each(guard._replace(lease_until=math.inf), writes)
+            self._store.keyspace.send(guard._replace(lease_until=math.inf), writes)()
         version = next(self._versions)
         for number in numbers:
             self._pages[number : number + 1] = [version]
@@ -143,14 +143,24 @@ class Lineage:
         users: Iterable[UserDocuments] = (),
         items: Iterable[ItemDocuments] = (),
     ) -> None:
-        """Set every key of these users and items. They may be computed as they are taken.
+        """`send` these, and wait for the store."""
+        self.send(guard, generation, users, items)()
+
+    def send(
+        self,
+        guard: Guard,
+        generation: int,
+        users: Iterable[UserDocuments] = (),
+        items: Iterable[ItemDocuments] = (),
+    ) -> Confirm:
+        """Begin to set every key of these users and items. They may be computed as they are taken.
 
         With a guard `when_full`, only replace the public lists that are there.
         """
         parts = self._commands(HEADER.pack(self.id, generation), iter(users), iter(items))
         if guard.when_full:
             parts = map(self._replacing, parts)
-        self._store.keyspace.write_each(guard, parts)
+        return self._store.keyspace.send(guard, parts)
 
     def collect(self, guard: Guard, wall_time: float, generation: float = math.inf) -> None:
         """Drop the item data that no record needs. Call it now and then; it is cheap.

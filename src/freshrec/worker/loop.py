@@ -2,7 +2,7 @@
 
 import logging
 import math
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from freshrec.metrics.worker import Health, Status, WorkerMetrics
 from freshrec.ranking.shelves import Shelves
 from freshrec.settings.model import ModelSettings
 from freshrec.settings.worker import WorkerSettings
-from freshrec.store import LeaseExpired, Store, StoreLost, StoreOutage, StoreUnsupported
+from freshrec.store import LeaseExpired, Store, StoreError, StoreLost, StoreOutage, StoreUnsupported
 from freshrec.worker.checkpoint.folder import Folder
 from freshrec.worker.checkpoint.saver import Saver
 from freshrec.worker.checkpoint.state import State
@@ -33,6 +33,7 @@ from freshrec.worker.retrainer import Retrainer
 from freshrec.worker.scoreboard import Scorekeeper
 
 _IDLE_SECONDS = 0.05  # the longest wait for an event
+_ANSWER_SECONDS = 0.005  # the same while events flow and there is more to write
 _GATHER_SECONDS = 0.008  # between small batches, whose fixed cost would fill a core
 _BEHIND_EVENTS = 2000
 _BEHIND_SECONDS = 10.0
@@ -113,6 +114,8 @@ class Loop:
 
     def close(self, *, save: bool) -> None:
         with closing(self._consumer.feed):
+            with suppress(StoreError):
+                self.publisher.confirm()
             self.publisher.set_term(NO_TERM)
             self._saver.close(save=save and not self._group.disagreement)
             self._retrainer.close()
@@ -128,9 +131,11 @@ class Loop:
         return self._store_outage or self.publisher.full
 
     def _read(self) -> Arrived | None:
-        if self._learned_at >= self._read_at and not (self._more_to_write or self._consumer.lag):
+        flowing = self._learned_at >= self._read_at
+        if flowing and not (self._more_to_write or self._consumer.lag):
             self._clock.sleep(max(self._read_at + _GATHER_SECONDS - self._clock.now(), 0))
-        arrived = self._consumer.next(0 if self._more_to_write else _IDLE_SECONDS)
+        wait = _ANSWER_SECONDS * flowing if self._more_to_write else _IDLE_SECONDS
+        arrived = self._consumer.next(wait)
         self._read_at = self._clock.now()
         return arrived
 
@@ -162,6 +167,7 @@ class Loop:
         if began < self._store_retry_at:
             return
         try:
+            self.publisher.confirm()
             if began >= self._measured_at + _MEMORY_SECONDS:
                 self._room, self._measured_at = memory.room(), began
                 self._store_memory = self._store.keyspace.memory()

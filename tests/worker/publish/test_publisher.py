@@ -3,7 +3,7 @@ import pytest
 from freshrec.engine.query.scoreboard import Judge
 from freshrec.log import covers, decode_position
 from freshrec.ranking.records import Profile, unpack_history
-from freshrec.store import StoreOutage
+from freshrec.store import LeaseExpired, StoreFull, StoreOutage
 from freshrec.store.formats import HEADER
 from freshrec.worker.errors import WorkerError
 from tests.worker.simulated import GROUP_TIMEOUT, LEASE_SECONDS, ratings
@@ -53,6 +53,30 @@ def test_one_event_with_a_new_user_and_a_new_item_is_served_at_once(site, worker
     assert site.get("similar:novel")
     assert site.settle() < 2
     assert b"novel" in site.get("trending")
+
+
+@pytest.mark.parametrize("error", [StoreOutage, StoreFull, LeaseExpired])
+def test_a_crowd_whose_write_fails_after_the_next_read_is_written_again(site, error):
+    def crowd(item):
+        return site.send(*({"user": f"u{n}", "item": item} for n in range(100)))
+
+    def refuse(commands):
+        if commands[0][0] == "MSET" and commands[0][1].startswith(site.store.keys.recs):
+            slow_writes(site, 0)
+            site.send({"user": "u0", "item": "third"})
+            raise error("Not now.")
+
+    worker = site.start()
+    slow_writes(site, 1e-4)
+    crowd("first"), crowd("second"), crowd("third")
+    site.settle()
+    site.keyspace.before_write, site.broker.chunk = refuse, 1000
+    position, publisher = crowd("fourth"), worker.worker.loop.publisher
+    site.until(lambda: publisher._lists._sent)
+    site.until(lambda: covers(publisher.published, position))
+    assert {site.history_length(f"u{n}") for n in range(100)} == {4}
+    site.settle()
+    assert worker.health.backlog == publisher._lists.users.backlog == 0
 
 
 def test_nothing_is_rewritten_when_nothing_changed(site, worker):

@@ -65,7 +65,7 @@ def arrays(
 def _name_bytes(starts: Longs, rows: Rows) -> int:
     size = 0
     for row in rows:
-        size += starts[row + 1] - starts[row]
+        size += int(starts[row + 1] - starts[row])
     return size
 
 
@@ -83,7 +83,7 @@ def _write_number(number: float, kept: int, significant: bool, out: Bytes, end: 
     while decimals > 1 and not rest % _TEN:
         rest, decimals = rest // _TEN, decimals - 1
     out[end] = _MINUS
-    end += number < 0 and rest > 0
+    end += bool(number < 0 and rest > 0)
     length = decimals + 1
     while rest >= _TENS[length]:
         length += 1

@@ -21,6 +21,7 @@ OPTIONS = {
     "max_poll_records": 2048,
     "retry_backoff_ms": 20,
 }
+_STALE_SECONDS = 0.005
 _VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
 
 
@@ -46,6 +47,7 @@ class Records:
         self._partitions = {partition: TopicPartition(*partition) for partition in position}
         self._paused: Set[Partition] = frozenset()
         self._held: dict[Partition, list[Any]] = {}
+        self._taken_at = time.monotonic()
         self._consumer.assign(list(self._partitions.values()))
         for partition, offset in position.items():
             self._consumer.seek(self._partitions[partition], offset)
@@ -56,7 +58,7 @@ class Records:
         gc.disable()
         try:
             self._pause(self._held.keys() & paused)
-            self._take(timeout if self._held.keys() <= paused else 0)
+            self._take_newest(timeout, paused)
             return {each: columns_of(self._held.pop(each)) for each in self._held.keys() - paused}
         finally:
             if collecting:
@@ -96,6 +98,21 @@ class Records:
             self._consumer.pause(*map(self._partitions.__getitem__, newly))
         self._consumer.resume(*map(self._partitions.__getitem__, self._paused - paused))
         self._paused = frozenset(paused)
+
+    def _take_newest(self, timeout: float, paused: Set[Partition]) -> None:
+        """Messages that were waiting in the client lack all that came while the caller worked.
+
+        The client fetches ahead only when it has such messages to return. So one more poll, which
+        waits for that fetch, brings the rest, and leaves the next fetch to the next call.
+        """
+        if time.monotonic() > self._taken_at + _STALE_SECONDS:
+            self._take(0)
+            waiting = sum(len(self._held[each]) for each in self._held.keys() - paused)
+            if timeout and waiting < OPTIONS["max_poll_records"] // 2:
+                self._take(min(timeout, _STALE_SECONDS) if waiting else timeout)
+        else:
+            self._take(timeout if self._held.keys() <= paused else 0)
+        self._taken_at = time.monotonic()
 
     def _take(self, timeout: float, max_records: int | None = None) -> None:
         try:

@@ -1,6 +1,6 @@
 """The few things that a store needs of Redis, or of its stand-in in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 Command = Sequence[Any]
@@ -8,6 +8,9 @@ Command = Sequence[Any]
 
 EXPIRE leaves an earlier expiry as it is.
 """
+
+Confirm = Callable[[], None]
+"""Waits for writes that were sent, and raises their error if they had one."""
 
 
 class StoreError(Exception):
@@ -78,10 +81,11 @@ class Keyspace(Protocol):
         server is asked whether it would take a write.
         """
 
-    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
-        """`write` each part, and take the next from `parts` while the store works on it.
+    def send(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> Confirm:
+        """Begin to `write` each part, and take the next from `parts` while the store works on it.
 
-        Their order must not matter. After an error, any of them may have been written.
+        Their order must not matter. After an error, here or when they are confirmed, any of them
+        may have been written. A later write waits for them.
         """
 
     def call(self, *command: Any) -> Any:

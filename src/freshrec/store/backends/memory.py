@@ -6,7 +6,15 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from freshrec.store.backends.keyspace import Command, Expected, Guard, LeaseExpired, Link, StoreLost
+from freshrec.store.backends.keyspace import (
+    Command,
+    Confirm,
+    Expected,
+    Guard,
+    LeaseExpired,
+    Link,
+    StoreLost,
+)
 
 
 class MemoryKeyspace:
@@ -43,9 +51,10 @@ class MemoryKeyspace:
             for command in commands:
                 self.call(*command)
 
-    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
+    def send(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> Confirm:
         for commands in parts:
             self.write(guard, commands)
+        return lambda: None
 
     def call(self, *command: Any) -> Any:
         name, key, *rest = command

@@ -8,9 +8,9 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from redis import ResponseError
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
@@ -19,9 +19,11 @@ from freshrec.settings.redis import RedisSettings
 from freshrec.store.backends import redis_client
 from freshrec.store.backends.keyspace import (
     Command,
+    Confirm,
     Expected,
     Guard,
     Link,
+    StoreError,
     StoreOutage,
     StoreUnsupported,
 )
@@ -44,6 +46,13 @@ return refused
 _EVEN_IF_FULL = "redis.call('PERSIST', KEYS[1]) return redis.call(unpack(ARGV))"
 
 
+class _Sent(NamedTuple):
+    guard: Guard
+    servers: list[Server]
+    connections: ExitStack  # gives them back
+    errors: list[StoreError]
+
+
 class RedisKeyspace:
     def __init__(self, settings: RedisSettings) -> None:
         self._settings = settings
@@ -55,6 +64,7 @@ class RedisKeyspace:
         self._slots: list[Server] = []  # empty unless it is a Cluster
         self._nodes: list[tuple[str, int]] = []  # of a Cluster, as last seen, with the replicas
         self._surveyed_at = -math.inf
+        self._sent: _Sent | None = None  # whose replies are unread
 
     def epoch(self) -> str:
         with self._connected():
@@ -64,22 +74,29 @@ class RedisKeyspace:
     def write(
         self, guard: Guard, commands: Sequence[Command], expected: Expected | None = None
     ) -> None:
-        self.write_each(guard, [[("EXPECT", *expected), *commands] if expected else commands])
+        self.send(guard, [[("EXPECT", *expected), *commands] if expected else commands])()
 
-    def write_each(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> None:
-        with self._connected():
-            try:
+    def send(self, guard: Guard, parts: Iterable[Sequence[Command]]) -> Confirm:
+        with self._lock:
+            self._finish()
+            with self._connected(), ExitStack() as connections:
+                for server in self._servers:
+                    connections.callback(server.release)
                 for commands in parts:
                     words = self._words_by_server(commands)
                     for server in self._servers:
                         if server in words or not commands or server.silence >= _CHECK_SECONDS:
                             server.send(guard, words.get(server, ()))
-                moved = [command for server in self._servers for command in server.finish()]
-            finally:
-                for server in self._servers:
-                    server.release()
-            if moved:
-                self._write_moved(guard, moved)
+                sent = self._sent = _Sent(guard, self._servers, connections.pop_all(), [])
+
+        def confirm() -> None:
+            with self._lock:
+                if self._sent is sent:
+                    self._finish()
+            if sent.errors:
+                raise sent.errors.pop()
+
+        return confirm
 
     def call(self, *command: Any) -> Any:
         if command[0] in ("SET", "HSET"):
@@ -110,6 +127,18 @@ class RedisKeyspace:
             if self._client:
                 self._client.close()
             self._client = None
+
+    def _finish(self) -> None:
+        """Read the replies to what was last sent, and keep any error for its sender."""
+        sent, self._sent = self._sent, None
+        if not sent:
+            return
+        try:
+            with self._connected(), sent.connections:
+                if moved := [command for each in sent.servers for command in each.finish()]:
+                    self._write_moved(sent.guard, moved)
+        except StoreError as error:
+            sent.errors.append(error)
 
     @contextmanager
     def _connected(self) -> Iterator[None]:

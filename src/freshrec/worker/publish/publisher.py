@@ -1,14 +1,13 @@
 """Keep this worker's share of the store in step with the model.
 
 `mark` notes what a batch has changed, and `flush` writes for a moment, the most pressing first:
-deletions, the queue of users who have just acted, the sweep, and what all lists share.
+deletions, the lists that the scheduler chooses, and what all lists share.
 """
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable
-from functools import partial
-from itertools import count
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 import orjson
@@ -19,31 +18,22 @@ from freshrec.engine.query.documents import PUBLIC_ALIASES, Publication
 from freshrec.log import Position, decode_position, encode_position
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.store import Guard, Lineage, Progress, Store, StoreFull
-from freshrec.store.lineage import PART
 from freshrec.worker.checkpoint.state import State
 from freshrec.worker.clock import Clock
 from freshrec.worker.group.lease import NO_TERM, Term
 from freshrec.worker.publish.budget import Budget
-from freshrec.worker.publish.lap import Lap
+from freshrec.worker.publish.handover import published_places
 from freshrec.worker.publish.queue import LOG_START, Journal, Place, Queue, Touched, earliest
 from freshrec.worker.publish.removals import Removals
+from freshrec.worker.publish.scheduler import Scheduler
 from freshrec.worker.publish.shared_data import SharedData
 from freshrec.worker.publish.shown import ShownUsers
-from freshrec.worker.publish.sweep import Deadlines, Step, Sweep
-from freshrec.worker.publish.writer import ItemWriter, UserWriter
+from freshrec.worker.publish.sweep import Deadlines, Sweep
+from freshrec.worker.publish.writer import ItemWriter, UserWriter, Writer
 
-_QUEUE_SECONDS = 1.0  # whoever has waited longer is left to the sweep, so the next need not wait
-_LONG_HISTORY = 10_000  # so is whoever has more items
-_SLICE_SECONDS = 0.03  # for the queue, before the log is read again
-_SHORT_SLICE_SECONDS = 0.008  # for other work, which an arriving event may have to wait for
-_BUSY_TURNS = 4  # while active users keep coming, the other passes get one turn in so many
+_LONG_HISTORY = 10_000  # whoever has more items is left to the sweep, so that others need not wait
 _FULL_SECONDS = 1.0  # between attempts to add to a full store
-
-# Some work counts for more, or less, of the budget's time than it takes.
-_BEHIND_COST = 2.0  # any writing while learning is behind
-_REMOVAL_COST = 1 / 3  # a refresh after a retrain, an erasure or an item's closing
-_ROW_BYTES = 4000  # about what a user or an item takes of the budget's reserve
-_ROWS_A_QUIET_SECOND = 1000  # a lap of this size is finished early after a pause of a second
+_BEHIND_COST = 2.0  # writing while learning is behind counts for so much more of the budget's time
 
 
 class Publisher:
@@ -60,11 +50,11 @@ class Publisher:
         self._deadlines, self._budget = deadlines, Budget(clock)
         outlet = publication, self.lineage, clock, metrics
         self._user_writer, self._item_writer = UserWriter(*outlet), ItemWriter(*outlet)
-        self._users = Sweep(self._user_writer, deadlines, clock, metrics)
-        self._items = Sweep(self._item_writer, deadlines, clock, metrics)
+        sweeps = self._new_sweep(self._user_writer), self._new_sweep(self._item_writer)
+        self._lists = Scheduler(*sweeps, self._budget, clock)
         self._removals = Removals(engine, publication, store, clock)
         self._shared = self._new_shared_data()
-        self._queue, self._journal = Queue(), Journal(state.position, clock.now())
+        self._journal = Journal(state.position, clock.now())
         self._shown = ShownUsers(clock)
         self._term, self._basis = NO_TERM, ""
         self._filling = False  # some gained partition may lack any event
@@ -74,35 +64,24 @@ class Publisher:
         # Each generation that a stored record may name, after the time at which it began.
         self._generations = deque([(-math.inf, engine.generation)])
         self._dead_letters_version = -1
-        self._turns = count()
-        self._busy_turns = 0  # in a row
         self._full_at = -math.inf
-
-    @property
-    def _sweeps(self) -> tuple[Sweep, Sweep]:
-        return self._users, self._items
-
-    @property
-    def _all_written(self) -> bool:
-        return not any(len(each.gained) for each in self._sweeps)
 
     @property
     def refreshed(self) -> bool:
         """Whether this worker has written every list of its share."""
-        return self._renewing or self._all_written
+        return self._renewing or self._lists.all_written
 
     @property
     def backlog(self) -> int:
-        waiting = self._queue or any(each.before for each in self._sweeps)
-        return self._removals.backlog + sum(each.backlog for each in self._sweeps if waiting)
+        return self._removals.backlog + self._lists.backlog
 
     @property
     def oldest_list_age(self) -> float:
-        return max(each.age for each in self._sweeps)
+        return max(each.age for each in self._lists.sweeps)
 
     @property
     def oldest_idle_list_age(self) -> float:
-        return max(each.idle_age for each in self._sweeps)
+        return max(each.idle_age for each in self._lists.sweeps)
 
     @property
     def erasure_age(self) -> float:
@@ -120,17 +99,21 @@ class Publisher:
     @property
     def settled(self) -> bool:
         """Whether the store holds what the model would give now, but for very many idle ids."""
-        done = self._removals.done and self._shared.settled and all(x.settled for x in self._sweeps)
-        done &= not (self._shown or self._users.before)
+        done = (
+            self._removals.done
+            and self._shared.settled
+            and all(x.settled for x in self._lists.sweeps)
+        )
+        done &= not (self._shown or self._lists.users.before)
         return not self._term.owned or (done and self.published == self._journal.place.position)
 
     def _position(self, *, items: bool = True) -> Position:
         """Each event before it shows in the scores, its user's lists and maybe its item's."""
         owed = earliest(
             LOG_START if self._filling else None,
-            self._queue.before,
-            self._users.before,
-            earliest(self._items.before, self._items_before) if items else None,
+            self._lists.queue.before,
+            self._lists.users.before,
+            earliest(self._lists.items.before, self._items_before) if items else None,
             self._removals.before,
             self._shared.scores.before,
             self._shared.counts.before,
@@ -148,7 +131,8 @@ class Publisher:
             records = self._state.records
             basis = term.store_epoch, sorted(self._state.identity.items()), len(records.orders)
             self._basis = xxh3_64_hexdigest(orjson.dumps(basis))
-        self._set_share(term, gained, *self._published_places(gained))
+        places = published_places(self._store, self._journal, gained, self._basis)
+        self._set_share(term, gained, *places)
 
     def mark(self, changes: Changes | None, arrival: float, *, behind: bool) -> None:
         """The state has moved to a new position. `arrival` is that of the oldest event."""
@@ -162,7 +146,7 @@ class Publisher:
         if not changes:
             return
         if changes.freed:
-            self._users.release(np.unique(np.array(changes.freed, np.int32)))
+            self._lists.users.release(np.unique(np.array(changes.freed, np.int32)))
         if changes.renumbered:
             self._begin_lineage(before)
         if changes.removed:
@@ -183,19 +167,18 @@ class Publisher:
             self._mark_rows(changes, arrival, before, behind=behind)
 
     def _mark_rows(self, changes: Changes, arrival: float, before: Place, *, behind: bool) -> None:
-        users, items, now = self._users, self._items, self._clock.now()
+        users, items = self._lists.sweeps
         self._shared.mark(None if changes.renumbered else changes, before)
         if not changes.renumbered:
             items.defer(items.mark(changes.items, arrival), before)
         rows = users.mark(changes.users, arrival)
         deferred = behind | (self._engine.history_lengths(rows) > _LONG_HISTORY)
         users.defer(rows[deferred], before)
-        users.defer(*self._queue.drop_older(now - _QUEUE_SECONDS))
-        self._queue.add(rows[~deferred], before, now)
+        self._lists.enqueue(rows[~deferred], before)
 
     def _mark_shown(self, before: Place) -> None:
         if self._shown and len(rows := self._shown.take()):
-            self._users.defer(self._users.mark(rows, self._clock.wall()), before)
+            self._lists.users.defer(self._lists.users.mark(rows, self._clock.wall()), before)
 
     def mark_all(self) -> None:
         """A retrain has changed every vector. Those who act are still written first."""
@@ -205,7 +188,10 @@ class Publisher:
             self._outdate(now, removal=True)
 
     def flush(self, guard: Guard, *, behind: bool) -> bool:
-        """Write for a moment, and say whether more is waiting. A store's error loses no mark."""
+        """Write for a moment, and say whether more is waiting. A store's error loses no mark.
+
+        The last write may still be on its way. Call `confirm` before this or `set_term` again.
+        """
         began = self._clock.now()
         if not self._term.owned:
             self._erasures.clear()
@@ -213,21 +199,33 @@ class Publisher:
         if behind and self._budget.seconds.left() <= 0:
             return False
         self._mark_shown(self._journal.place)
-        seconds = _SLICE_SECONDS if self._budget.is_quiet() else _SHORT_SLICE_SECONDS
+        seconds, more = self._lists.slice_seconds, False
         self._write_removals(guard, seconds)
-        more = False
         if began > self._full_at + _FULL_SECONDS:
-            try:
+            with self._noting_full():
                 more = self._write_lists(guard, seconds)
-            except StoreFull as error:
-                self._metrics.count("store_failures", "outage")
-                self.full, self._full_at = str(error), began
         self._shared.write_scores(guard, seconds, leads=self._term.leads)
         self._announce(guard)
+        if more and self._shared.admits_records:
+            with self._noting_full():
+                self._lists.send_queue(guard)
         if behind:
             self._budget.seconds.spend(_BEHIND_COST * (self._clock.now() - began))
-        purging = any(len(each.purge) for each in self._sweeps)
+        purging = any(len(each.purge) for each in self._lists.sweeps)
         return more or (purging if self.full else self._shared.running or self._removals.has_work)
+
+    def confirm(self) -> None:
+        """Wait for the last write of `flush`. May raise what that may."""
+        with self._noting_full():
+            self._lists.confirm()
+
+    @contextmanager
+    def _noting_full(self) -> Iterator[None]:
+        try:
+            yield
+        except StoreFull as error:
+            self._metrics.count("store_failures", "outage")
+            self.full, self._full_at = str(error), self._clock.now()
 
     def _write_removals(self, guard: Guard, seconds: float) -> None:
         """What must not wait for room in the store."""
@@ -238,14 +236,16 @@ class Publisher:
             self._dead_letters_version = dead_letters.version
         if self._shared.something_expired():
             self._outdate(self._clock.now(), removal=True)
-        for each in self._sweeps:
+        for each in self._lists.sweeps:
             each.begin_passes(full=bool(self.full))
             if len(each.purge):
                 each.write_purge(guard, seconds)
-        purged_at = self._users.purged_at if self._removals.all_deleted else -math.inf
+        purged_at = self._lists.users.purged_at if self._removals.all_deleted else -math.inf
         while self._erasures and self._erasures[0] < purged_at:
             self._erasures.popleft()
-        while len(self._generations) > 1 and self._generations[1][0] < self._users.current_until:
+        while (
+            len(self._generations) > 1 and self._generations[1][0] < self._lists.users.current_until
+        ):
             self._generations.popleft()
 
     def _write_lists(self, guard: Guard, seconds: float) -> bool:
@@ -257,58 +257,17 @@ class Publisher:
         more = not self._shared.admits_records
         if not more:
             self._removals.write_aliases(guard)
-            self._write_active_users(guard, seconds)
-            more = self._sweep(guard, seconds) or bool(self._queue or len(self._users.changed))
-            self._filling &= not (self._all_written and self._removals.done)
-            self._items_before = self._items_before if len(self._items.gained) else None
+            more = self._lists.write(guard, seconds)
+            self._filling &= not (self._lists.all_written and self._removals.done)
+            self._items_before = self._items_before if len(self._lists.items.gained) else None
         self._shared.write_bulk(guard, seconds)
         return more
-
-    def _write_active_users(self, guard: Guard, seconds: float) -> None:
-        began, queue = self._clock.now(), self._queue
-        # A poll brings what the last one asked the broker for. So the last part of a long write
-        # is left until after the next, which then asks for all that has arrived meanwhile.
-        left = PART if len(queue) > 2 * PART else 0
-        while len(queue) > left and self._clock.now() < began + _SLICE_SECONDS:
-            rows = queue.first(min(len(queue) - left, self._users.rows_in(_SLICE_SECONDS)))
-            queue.drop(self._users.write_waiting(guard, rows))
-        if len(self._users.changed):
-            self._users.write_changed(guard, seconds)
-        busy = queue or self._clock.now() > began + _SHORT_SLICE_SECONDS
-        self._busy_turns = self._busy_turns + 1 if busy else 0
-
-    def _sweep(self, guard: Guard, seconds: float) -> bool:
-        """Write a slice of one other pass. Returns whether any of them wants more."""
-        items, busy = self._items, self._busy_turns
-        steps: list[Step] = [items.write_changed] * bool(len(items.changed))
-        for each in self._sweeps:
-            steps += [each.write_gained] * bool(len(each.gained))
-            for lap in each.laps:
-                if (early := self._may_be_early(each, lap)) or lap.is_due(self._clock.now()):
-                    steps.append(partial(self._write_lap, each, lap, early))
-        if steps and busy % _BUSY_TURNS == 0:
-            steps[next(self._turns) % len(steps)](guard, seconds)
-        return bool(steps)
-
-    def _may_be_early(self, sweep: Sweep, lap: Lap) -> bool:
-        budget = self._budget
-        if lap.stale_since == math.inf or lap not in sweep.short_laps or len(sweep.gained):
-            return False
-        quiet = budget.is_quiet(lap.size / _ROWS_A_QUIET_SECOND)
-        wanted = quiet or lap.stale_since <= sweep.removed_at
-        return wanted and budget.seconds.left() > 0 and budget.reserve.left() > 0
-
-    def _write_lap(self, sweep: Sweep, lap: Lap, early: bool, guard: Guard, seconds: float) -> None:
-        began, cost = self._clock.now(), _REMOVAL_COST if lap.stale_since <= sweep.removed_at else 1
-        rows = sweep.write_lap(lap, guard, seconds, early=early)
-        self._budget.seconds.spend(cost * (self._clock.now() - began))
-        self._budget.reserve.spend(early * rows * _ROW_BYTES)
 
     def _announce(self, guard: Guard) -> None:
         if not self._shared.manifest_may_be_due(full=bool(self.full)):
             return
         owned = tuple(sorted(self._term.owned))
-        swept = self._all_written and self._removals.done
+        swept = self._lists.all_written and self._removals.done
         matrices = self._shared.matrices.before
         position = self._position(items=False)
         progress = Progress(
@@ -325,8 +284,11 @@ class Publisher:
         self._shared.publish(guard, progress, self._generations[0][1])
 
     def _outdate(self, now: float, *, removal: bool) -> None:
-        for each in self._sweeps:
+        for each in self._lists.sweeps:
             each.outdate(now, removal=removal)
+
+    def _new_sweep(self, writer: Writer) -> Sweep:
+        return Sweep(writer, self._deadlines, self._clock, self._metrics)
 
     def _new_shared_data(self) -> SharedData:
         return SharedData(self._publication, self.lineage, self._store, self._budget, self._clock)
@@ -334,14 +296,14 @@ class Publisher:
     def _begin_lineage(self, before: Place) -> None:
         """The items have new rows. Readers translate the old records until they are rewritten."""
         self._renewing = self.refreshed
-        self._items_before = earliest(self._items_before, self._items.before, before)
+        self._items_before = earliest(self._items_before, self._lists.items.before, before)
         self._shared.close()
         self.lineage = Lineage(self._store, self.lineage)
         self._shared = self._new_shared_data()
         for writer in (self._user_writer, self._item_writer):
             writer.use(self.lineage)
-        self._items = Sweep(self._item_writer, self._deadlines, self._clock, self._metrics)
-        for each in self._sweeps:
+        self._lists.items = self._new_sweep(self._item_writer)
+        for each in self._lists.sweeps:
             each.set_share(self._term, self._term)
 
     def _displaced_aliases(self, merged: list[str]) -> list[str]:
@@ -354,27 +316,6 @@ class Publisher:
             for name in users.aliases.get(row, [])[-PUBLIC_ALIASES - added :]
         ]
 
-    def _published_places(self, gained: Term) -> tuple[Place | None, Place | None]:
-        """How far the earlier owners had written all these partitions' users, and their items."""
-        earlier = [
-            each
-            for each in (self._store.progresses() if gained.owned else ())
-            if (each.basis, each.partitions, each.shard)
-            == (self._basis, gained.count, gained.shard)
-        ]
-
-        def reached(positions: list[str]) -> Place | None:
-            places = [self._journal.last_within(decode_position(each)) for each in positions]
-            owners = list(zip(places, earlier, strict=True))
-            best = (
-                max((p for p, each in owners if n in each.owned), key=_serial, default=LOG_START)
-                for n in gained.owned
-            )
-            return earliest(*best)
-
-        users = reached([each.position for each in earlier])
-        return users, reached([each.items_position or each.position for each in earlier])
-
     def _set_share(
         self, term: Term, gained: Term, users_place: Place | None, items_place: Place | None
     ) -> None:
@@ -382,29 +323,26 @@ class Publisher:
         self._removals.set_share(term, gained)
         if not term.owned:
             self._shared.close()
-            self._queue, self._filling, self._items_before, self.full = Queue(), False, None, ""
+            self._lists.queue = Queue()
+            self._filling, self._items_before, self.full = False, None, ""
         elif gained.owned == term.owned:
             self._shared.close()
             self._shared = self._new_shared_data()
         if LOG_START in (users_place, items_place):
             self._filling, users_place, items_place = True, None, None
         self._renewing &= not gained.owned
-        for each in self._sweeps:
+        for each in self._lists.sweeps:
             each.set_share(term, gained)
         if users_place:
             touched = self._journal.after(users_place)
-            self._users.take_over(touched.users, gained, users_place)
+            self._lists.users.take_over(touched.users, gained, users_place)
             names = list(filter(gained.owns, touched.user_ids))
             unknown = (name for name in names if name not in self._engine.users.rows)
             self._removals.mark(unknown, names, users_place)
         if items_place and (touched := self._journal.after(items_place)).renumbered:
             self._items_before = earliest(self._items_before, items_place)
         elif items_place:
-            self._items.take_over(touched.items, gained, items_place)
+            self._lists.items.take_over(touched.items, gained, items_place)
         if gained.leads:
             self._shared.outdate_rankings()
             self._dead_letters_version = -1
-
-
-def _serial(place: Place) -> int:
-    return place.serial

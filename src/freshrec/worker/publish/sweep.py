@@ -20,7 +20,7 @@ import numpy as np
 from freshrec.arrays import Bytes, Flags, Rows
 from freshrec.engine.state.arrays import with_room
 from freshrec.metrics.worker import WorkerMetrics
-from freshrec.store import Guard
+from freshrec.store import Confirm, Guard, StoreError
 from freshrec.store.lineage import PART
 from freshrec.worker.clock import Clock
 from freshrec.worker.group.lease import NO_TERM, Term
@@ -30,7 +30,7 @@ from freshrec.worker.publish.writer import Writer
 
 IDLE_ROWS_A_PERIOD = 10_000
 
-_LEAST_ROWS, _MOST_ROWS = 32, 512  # of one write
+_LEAST_ROWS, _MOST_ROWS = 32, 1024  # of one write
 _ROWS_AT_ONCE = 65_536  # that the engine is asked about
 _REST_SECONDS = {"user": 0.04, "item": 1.0}  # between `changed` passes, to gather changes
 _MEASURE_SECONDS = 0.5
@@ -183,13 +183,16 @@ class Sweep:
     def rows_in(self, seconds: float) -> int:
         return int(min(max(seconds / max(self._row_seconds, 1e-9), _LEAST_ROWS), _MOST_ROWS))
 
-    def write_waiting(self, guard: Guard, rows: Rows) -> int:
-        """Write the first of `rows`, at least one, and say how many. Skips any not waiting."""
-        return self._write(guard, rows, _WAITING)
+    def send_waiting(self, guard: Guard, rows: Rows) -> tuple[int, Confirm]:
+        """Begin to write the first of `rows`, at least one, and say how many.
+
+        It skips any that do not wait. After an error the others wait again.
+        """
+        return self._send(guard, rows, _WAITING)
 
     def write_changed(self, guard: Guard, seconds: float) -> None:
         rows = self.changed[: self.rows_in(seconds)]
-        self.changed = _after(self.changed, self.write_waiting(guard, rows))
+        self.changed = _after(self.changed, self._write(guard, rows, _WAITING))
 
     def write_gained(self, guard: Guard, seconds: float) -> None:
         rows = self.gained[: self.rows_in(seconds)]
@@ -206,30 +209,52 @@ class Sweep:
 
     def write_purge(self, guard: Guard, seconds: float) -> None:
         rows = self.purge[: self.rows_in(seconds)]
-        self.purge = _after(self.purge, self._writer.write(guard._replace(when_full=True), rows))
+        count, confirm = self._writer.send(guard._replace(when_full=True), rows)
+        confirm()
+        self.purge = _after(self.purge, count)
         if not len(self.purge):
             self.purged_at = max(self.purged_at, self._purge_began)
 
     def _write(self, guard: Guard, rows: Rows, mark: int) -> int:
-        """Write the first of those `rows` that have `mark`. Returns how many are dealt with."""
-        places = np.flatnonzero(self._has(mark, rows))
+        count, confirm = self._send(guard, rows, mark)
+        confirm()
+        return count
+
+    def _send(self, guard: Guard, rows: Rows, mark: int) -> tuple[int, Confirm]:
+        """Send the first of those `rows` that have `mark`. Returns how many are dealt with.
+
+        Their marks go at once, so that an event before the store's answer marks its user anew.
+        """
+        places = self._has(mark, rows).nonzero()[0]
         if not (count := len(places)):
-            return len(rows)
+            return len(rows), lambda: None
         began = self._clock.now()
         try:
-            count = self._writer.write(guard, rows[places])
+            count, confirm_sent = self._writer.send(guard, rows[places])
         finally:  # a write that outlasted its lease must be followed by a shorter one
             if count >= _LEAST_ROWS / 2:
                 self._row_seconds = (self._row_seconds + (self._clock.now() - began) / count) / 2
-        written = rows[places[:count]]
-        if len(waited := np.unique(written[self._has(_WAITING, written)])):
-            self.backlog -= len(waited)
-            if self._writer.kind == "user":
-                ticks = (_ticks(self._clock.wall()) - self._arrivals[waited]).view(np.int32)
+        sent = rows[places[:count]]
+        marks, waited = self._marks[sent], np.unique(sent[self._has(_WAITING, sent)])
+        arrivals = self._arrivals[waited]
+        recent = np.where(self._writer.are_idle(sent), np.uint8(0), np.uint8(_RECENT))
+        self._marks[sent] = marks & (_OURS | _DEFERRED) | recent
+        self.backlog -= len(waited)
+
+        def confirm() -> None:
+            try:
+                confirm_sent()
+            except StoreError:
+                unmarked = self._has(_OURS, waited) & ~self._has(_WAITING, waited)
+                self.backlog += int(np.count_nonzero(unmarked))
+                self._marks[sent] |= marks * self._has(_OURS, sent) & (_GAINED | _WAITING | _RECENT)
+                self._arrivals[waited] = arrivals
+                raise
+            if len(waited) and self._writer.kind == "user":
+                ticks = (_ticks(self._clock.wall()) - arrivals).view(np.int32)
                 self._metrics.observe_latencies(np.maximum(ticks, 0) / 1000)
-        recent = np.where(self._writer.are_idle(written), np.uint8(0), np.uint8(_RECENT))
-        self._marks[written] = self._marks[written] & (_OURS | _DEFERRED) | recent
-        return int(places[count]) if count < len(places) else len(rows)
+
+        return int(places[count]) if count < len(places) else len(rows), confirm
 
     def _new_laps(self) -> tuple[Lap, Lap]:
         mask, seconds = _OURS | _GAINED | _RECENT, _LAP_SHARE * self._deadlines.recent

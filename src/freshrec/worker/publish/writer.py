@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import repeat
+from itertools import chain, pairwise, repeat, starmap
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -15,12 +15,13 @@ from freshrec.engine.query.documents import IDLE_SECONDS, Publication
 from freshrec.engine.state.arrays import with_room
 from freshrec.metrics.worker import WorkerMetrics
 from freshrec.ranking.documents import without_times
-from freshrec.store import Guard, Lineage
+from freshrec.store import Confirm, Guard, Lineage, StoreError
 from freshrec.store.lineage import PART
 from freshrec.worker.clock import Clock
 from freshrec.worker.group.lease import NO_TERM, Term
 
 _ENTRIES = 100_000  # of history in one write, which must reach the store well within its lease
+_COMPUTED_AT_ONCE = 4 * PART  # rows
 _UNKNOWN = 0
 _MENDING_SECONDS = 86_400  # a digest holds for so long, since Redis may have evicted the key
 _GOLDEN_RATIO = 0.6180339887
@@ -67,10 +68,10 @@ class Writer(ABC):
         """The store may hold anything for these."""
         self._stored[rows[rows < len(self._stored)]] = _UNKNOWN
 
-    def write(self, guard: Guard, rows: Rows) -> int:
-        """Write the first of `rows`, at least one, and say how many.
+    def send(self, guard: Guard, rows: Rows) -> tuple[int, Confirm]:
+        """Begin to write the first of `rows`, at least one, and say how many.
 
-        They are computed in parts, so that the store works while we do.
+        Many are computed in parts, so that the store works while we do.
         """
         rows, wall_time = self._first(rows), self._clock.wall()
         self._stored = with_room(self._stored, len(self))
@@ -79,20 +80,28 @@ class Writer(ABC):
         days = (wall_time / _MENDING_SECONDS + rows * _GOLDEN_RATIO % 1).astype(np.uint32)
         digests, changed = self._stored[rows], np.zeros(len(rows), np.bool_)
 
-        def news() -> Iterator[Any]:
-            for part in (slice(start, start + PART) for start in range(0, len(rows), PART)):
-                documents = self._documents(rows[part])
-                new = np.maximum(self._digests(documents) ^ days[part, None], _UNKNOWN + 1)
-                wanted = new != digests[part]
-                self._stored[rows[part]] = np.where(wanted, _UNKNOWN, new)  # if the write fails
-                digests[part], changed[part] = new, wanted.any(axis=1)
-                yield from self._reduced(documents, wanted)
+        def news(part: slice) -> Iterator[Any]:
+            documents = self._documents(rows[part])
+            new = np.maximum(self._digests(documents) ^ days[part, None], _UNKNOWN + 1)
+            wanted = new != digests[part]
+            self._stored[rows[part]] = np.where(wanted, _UNKNOWN, new)  # if the write fails
+            digests[part], changed[part] = new, wanted.any(axis=1)
+            return self._reduced(documents, wanted)
 
-        self._send(guard, news())
+        confirm_sent = self._send(guard, chain.from_iterable(map(news, _parts(len(rows)))))
         if not guard.when_full:
             self._stored[rows] = digests
-            self._metrics.count("written_lists", self.kind, int(changed.sum()))
-        return len(rows)
+
+        def confirm() -> None:
+            try:
+                confirm_sent()
+            except StoreError:
+                self.forget(rows[changed])
+                raise
+            if not guard.when_full:
+                self._metrics.count("written_lists", self.kind, int(changed.sum()))
+
+        return len(rows), confirm
 
     def _first(self, rows: Rows) -> Rows:
         return rows
@@ -113,7 +122,7 @@ class Writer(ABC):
         """Each row's documents, with None for those of a group that is not `wanted`."""
 
     @abstractmethod
-    def _send(self, guard: Guard, documents: Iterator[Any]) -> None: ...
+    def _send(self, guard: Guard, documents: Iterator[Any]) -> Confirm: ...
 
 
 class UserWriter(Writer):
@@ -160,8 +169,8 @@ class UserWriter(Writer):
             ids = tuple([name if term.owns(name) else "" for name in names] for names in ids)
         return zip(ids, *map(_only, values, wanted.T[[0, 1, 0, 2]]), strict=True)
 
-    def _send(self, guard: Guard, documents: Iterator[Any]) -> None:
-        self._lineage.write(guard, self._engine.generation, users=documents)
+    def _send(self, guard: Guard, documents: Iterator[Any]) -> Confirm:
+        return self._lineage.send(guard, self._engine.generation, users=documents)
 
 
 class ItemWriter(Writer):
@@ -190,8 +199,14 @@ class ItemWriter(Writer):
     def _reduced(self, documents: list[tuple[Any, ...]], wanted: Flags) -> Iterator[Any]:
         return zip(documents[0], *map(_only, documents[1:], wanted.T), strict=True)
 
-    def _send(self, guard: Guard, documents: Iterator[Any]) -> None:
-        self._lineage.write(guard, self._engine.generation, items=documents)
+    def _send(self, guard: Guard, documents: Iterator[Any]) -> Confirm:
+        return self._lineage.send(guard, self._engine.generation, items=documents)
+
+
+def _parts(rows: int) -> Iterator[slice]:
+    """Each part has a fixed cost. But the last of many is short, since the store is waited for."""
+    last = (rows - 1) // PART * PART if rows > _COMPUTED_AT_ONCE else 0
+    return starmap(slice, pairwise([*range(0, last, _COMPUTED_AT_ONCE), last, rows]))
 
 
 def _only(values: Values, wanted: Flags) -> list[bytes | None]:
