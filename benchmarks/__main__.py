@@ -20,7 +20,8 @@ DEFAULT = {
     "catch_up": "a worker that catches up from Kafka, beside a plain loop",
     "freshness": "from event to list beside a bare relay, and the highest rate",
     "reader": "every HTTP route beside a bare handler",
-    "commands": "the command's start, import, and a worker's first and later starts",
+    "commands": "the command's start, import, and a worker's later starts",
+    "first_start": "a worker's first start, which compiles, beside the commit --against",
 }
 EXTRA = {
     "scale": "the cost of an event and of a list at ten times the size",
@@ -52,6 +53,7 @@ ON_PUBLIC_LOGS = {
     "next_anchors": "tuned ALS, item neighbours and sequential rules on the next item",
 }
 SECTIONS = DEFAULT | EXTRA | ON_PUBLIC_LOGS
+_UNSET = "NUMBA_BOUNDSCHECK", "PYTHONDONTWRITEBYTECODE"
 _PEERS = "vowpalwabbit", "river", "implicit", "kafka-python"
 
 
@@ -80,6 +82,7 @@ def _arguments() -> argparse.Namespace:
     )
     add("--scale", type=float, default=1.0, metavar="X", help="times every size (default 1)")
     add("--timeout", type=int, default=900, metavar="S", help="for each section (default 900)")
+    add("--against", default="43aa816", metavar="COMMIT", help="for first_start (default 0.1.0's)")
     add = parser.add_argument_group("for the sections that need --data").add_argument
     add("--log", default="", metavar="TEXT", help="only logs with this in their name, as in retail")
     add("--catalogue", choices=("no", "yes", "both"), default="both", help="give titles and tags")
@@ -102,9 +105,12 @@ def _setting(text: str) -> tuple[str, object]:
 
 
 def _level_environment() -> None:
-    """Before NumPy loads: BLAS picks its own kernels, on one thread, and settings are defaults."""
+    """Before NumPy loads: BLAS picks its own kernels, on one thread, and settings are defaults.
+
+    Python keeps its bytecode, which an installed package has.
+    """
     for name in list(os.environ):
-        if name.startswith(("OPENBLAS_", "FRESHREC_")) or name == "NUMBA_BOUNDSCHECK":
+        if name.startswith(("OPENBLAS_", "FRESHREC_")) or name in _UNSET:
             del os.environ[name]
     os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
     paths = str(Path(__file__).resolve().parents[1]), os.environ.get("PYTHONPATH")

@@ -27,15 +27,13 @@ def run(bench: Bench) -> None:
     for size in bench.small, bench.large.times(0.2):
         _import(bench, size)
 
-    cache = bench.folder()
-    for work in "A worker's first start, which compiles", "A later start":
-        with Deployment(bench) as deployment:
-            ready = deployment.worker(MEASURED_CORE, cache=cache).until(READY)
-        table.result(f"{work}; an empty topic", f"ready after {table.duration(ready)}")
+    with Deployment(bench) as deployment:
+        ready = deployment.worker(MEASURED_CORE).until(READY)
+    table.result("A worker's later start; an empty topic", f"ready after {table.duration(ready)}")
     for size in bench.small, bench.large:
         with Deployment(bench) as deployment:
             deployment.hand_over(size)
-            worker = deployment.worker(MEASURED_CORE, cache=cache)
+            worker = deployment.worker(MEASURED_CORE)
             loaded, ready = map(table.duration, map(worker.until, (LOADED, READY)))
         figures = f"loaded after {loaded}, every list written after {ready}"
         table.result(f"A later start; {size}", figures)

@@ -147,9 +147,16 @@ class Deployment(ExitStack):
         with on(cores):
             return service.start()
 
-    def worker(self, cores: list[int], *options: object, cache: Path | None = None) -> Service:
-        """`cache` replaces the usual folder of compiled kernels."""
-        command = ["env", f"NUMBA_CACHE_DIR={cache}"] if cache else []
+    def worker(
+        self,
+        cores: list[int],
+        *options: object,
+        cache: Path | None = None,
+        source: Path | None = None,
+    ) -> Service:
+        """`cache` replaces the usual folder of compiled kernels, and `source` this checkout."""
+        variables = {"NUMBA_CACHE_DIR": cache, "PYTHONPATH": source}
+        command = ["env", *(f"{name}={path}" for name, path in variables.items() if path)]
         command += [*FRESHREC, "worker", "--kafka", self.kafka, "--topic", self.name]
         command += ["--redis", self.redis.url, "--name", self.name, "--data", self._data]
         return self.start([*command, "--metrics-port", free_port(), *options], cores)

@@ -56,7 +56,7 @@ class Bench(ExitStack):
         super().__init__()
         self.scale = scale = options.scale
         self.data = options.data and options.data.resolve()
-        self.settings = dict(options.set)
+        self.settings, self.against = dict(options.set), options.against
         self.catalogues = {"no": [False], "yes": [True], "both": [False, True]}[options.catalogue]
         self._log = options.log.lower()
         self.small = Size(2_000, 2_000, 100_000).times(min(10 * scale, 1))

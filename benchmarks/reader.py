@@ -136,7 +136,7 @@ def _measure(bench: Bench, size: Size, stack: ExitStack) -> None:
 def _report(case: str, beside: str, found: dict[str, Figures]) -> None:
     rate, cpu, p50, p99 = found[case]
     ratio = rate / found[beside].requests_per_second
-    bound = 0.5 if case in (LIST, *_BOUNDED) else None
+    bound, aim = (0.7, 0.8) if case == LIST else (0.5 if case in _BOUNDED else None, None)
     table.row(
         {
             "Request": case,
@@ -145,7 +145,7 @@ def _report(case: str, beside: str, found: dict[str, Figures]) -> None:
             "p50": table.duration(p50 / 1e3),
             "p99": table.duration(p99 / 1e3),
             "Ratio": "" if case == beside else f"{ratio:.2f}x of {beside}",
-            **table.verdict(bound and table.at_least(ratio, bound)),
+            **table.verdict(bound and table.at_least(ratio, bound, aim=aim)),
         }
     )
 

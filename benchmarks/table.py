@@ -11,12 +11,15 @@ class Target(NamedTuple):
 
 
 def at_least(ratio: float, bound: float, *, aim: float | None = None) -> Target:
-    further = f" (aim {aim:g}x: {'met' if ratio >= aim else 'not met'})" if aim else ""
-    return Target(f"at least {bound:g}x{further}", ratio >= bound)
+    return Target(f"at least {bound:g}x{_aim(aim, aim and ratio >= aim)}", ratio >= bound)
 
 
-def at_most(ratio: float, bound: float) -> Target:
-    return Target(f"at most {bound:g}x", ratio <= bound)
+def at_most(ratio: float, bound: float, *, aim: float | None = None) -> Target:
+    return Target(f"at most {bound:g}x{_aim(aim, aim and ratio <= aim)}", ratio <= bound)
+
+
+def _aim(aim: float | None, met: object) -> str:
+    return f" (aim {aim:g}x: {'met' if met else 'not met'})" if aim else ""
 
 
 def note(text: str) -> None:
