@@ -101,10 +101,12 @@ def alternate(
         update(_gram(items[known], penalty), items, by_user, users, work)
         update(_gram(users[fitted], penalty), users, by_item, items, work)
         items[partial] = before + shares.astype(np.float32) * (items[partial] - before)
-    for_users, for_items, spectrum = _balancing(users[fitted], items[known])
-    for start in range(0, len(users), 65_536):
-        users[start : start + 65_536] = users[start : start + 65_536] @ for_users + np.float32(0)
-    items[known] = items[known] @ for_items
+        # In this basis the factors hardly depend on each other, so the next epoch gains more.
+        for_users, for_items, spectrum = _balancing(users[fitted], items[known])
+        for start in range(0, len(users), 65_536):
+            part = users[start : start + 65_536]
+            np.add(part @ for_users, np.float32(0), out=part)  # which turns -0 into 0
+        items[known], before = items[known] @ for_items, before @ for_items
     spectrum += penalty
     factors.gram[:RANK], factors.gram[DIAGONAL] = np.diag(spectrum), spectrum
     for side, others, load in (

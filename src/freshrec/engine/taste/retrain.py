@@ -19,7 +19,7 @@ from freshrec.engine.state import history as histories
 from freshrec.engine.taste import fit, solve
 
 _FEWEST_HELD_BACK = 50
-_EPOCHS, _SWEEPS = 12, 3
+_EPOCHS = 6
 _NEW_PAIR = np.dtype(
     [(name, "i4") for name in ("user", "item", "items", "users", "rival", "won")] + [("e", "f4")]
 )
@@ -123,7 +123,7 @@ def _factor_by_factor(
     for row in range(len(rows)):
         pairs = side.pairs[side.ends[row - 1] if row else 0 : side.ends[row]]
         if len(pairs):
-            solve.factor_by_factor(gram, others, pairs, _SWEEPS, rows, row, work)
+            solve.factor_by_factor(gram, others, pairs, rows, row, work)
 
 
 @kernel

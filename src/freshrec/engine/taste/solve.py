@@ -88,24 +88,35 @@ def improve(
     put(rows, row, x)
 
 
+@inlined
+def _pair(others: Floats, pairs: Records, index: int) -> tuple[int, Vector, np.float32]:
+    """Its row, that row times |e|, and what it adds to the right side. Past the end, nothing."""
+    last = len(pairs) - 1
+    prefetch_row(others, pairs[min(index + 12, last)]["row"])
+    other, e = pairs[min(index, last)]["row"], pairs[min(index, last)]["confidence"]
+    e = e if index <= last else np.float32(0)
+    v = vector(others, other)
+    return other, (v[0] * abs(e), v[1] * abs(e)), _wanted(e)
+
+
 @inner
 def factor_by_factor(
-    gram: Floats, others: Floats, pairs: Records, sweeps: int, rows: Floats, row: int, work: Floats
+    gram: Floats, others: Floats, pairs: Records, rows: Floats, row: int, work: Floats
 ) -> None:
     """Element-wise ALS: each factor in turn gets its exact best value, and the residual follows."""
-    for k in range(RANK):
-        put(work, k, vector(gram, k))
     rest = load16(gram, 0, 0) * 0, load16(gram, 0, 0) * 0
-    for index in range(len(pairs)):
-        prefetch_row(others, pairs[min(index + 4, len(pairs) - 1)]["row"])
-        other, e = pairs[index]["row"], pairs[index]["confidence"]
-        v = vector(others, other)
-        rest = plus(rest, _wanted(e), v)
+    for index in range(0, len(pairs), 4):  # four pairs share each load and store of the matrix
+        a, b = _pair(others, pairs, index), _pair(others, pairs, index + 1)
+        c, d = _pair(others, pairs, index + 2), _pair(others, pairs, index + 3)
+        for pair in (a, b, c, d):
+            rest = plus(rest, pair[2], vector(others, pair[0]))
+        matrix = work if index else gram
         for k in range(RANK):
-            put(work, k, plus(vector(work, k), abs(e) * others[other, k], v))
-    put(work, DIAGONAL, plus(rest, -1, _times(work, vector(rows, row), work)))
-    for _ in range(sweeps):
-        for k in range(RANK):
-            change = work[DIAGONAL, k] / work[k, k]
-            rows[row, k] += change
-            put(work, DIAGONAL, plus(vector(work, DIAGONAL), -change, vector(work, k)))
+            sums = plus(plus(vector(matrix, k), others[a[0], k], a[1]), others[b[0], k], b[1])
+            put(work, k, plus(plus(sums, others[c[0], k], c[1]), others[d[0], k], d[1]))
+    rest = plus(rest, -1, _times(work, vector(rows, row), work))
+    for k in range(RANK):
+        put(work, DIAGONAL, rest)
+        change = work[DIAGONAL, k] / work[k, k]
+        rows[row, k] += change
+        rest = plus(rest, -change, vector(work, k))
