@@ -1,8 +1,12 @@
 """The `freshrec` command. Only the chosen command is imported, so `--help` is quick."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
+
+_GC_THRESHOLD = 50_000  # objects
 
 # By section: each command's module in this package, and its summary.
 COMMANDS = {
@@ -61,6 +65,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 0
     # A snapshot forks, and OpenBLAS then stops its threads even while a request waits for them.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if arguments is None:  # the process is ours
+        # Modules are no garbage, yet collections would look through them at the start and the end.
+        gc.set_threshold(_GC_THRESHOLD)
+        atexit.register(gc.freeze)
     try:
         from freshrec.cli.runner import run
 

@@ -7,16 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TextIO
 
-from rich import box
-from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
-from rich.table import Table
+from rich.console import Console, RenderableType
 from rich.text import Text
 
 # C0 and C1 codes, line separators, the marks that reorder text, and halves of surrogate pairs
@@ -45,6 +36,9 @@ def say_json(document: object) -> None:
 
 def say_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A head that starts with ">" marks a column of numbers."""
+    from rich import box
+    from rich.table import Table  # slow to import, as is the bar
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for head in heads:
         justify = head.startswith(">")
@@ -58,15 +52,19 @@ def say_table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def progress(label: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
     """A bar, drawn on a terminal only. Call what it yields with each amount that gets done."""
     console = _console(sys.stderr)
-    counts = () if total is None else (MofNCompleteColumn(), TimeRemainingColumn())
-    columns = TextColumn(label, markup=False), BarColumn(), *counts
-    hidden = not console.is_terminal
-    with Progress(*columns, console=console, transient=True, disable=hidden) as bar:
+    if not console.is_terminal:
+        yield lambda _amount: None
+        return
+    from rich import progress as bars
+
+    counts = () if total is None else (bars.MofNCompleteColumn(), bars.TimeRemainingColumn())
+    columns = bars.TextColumn(label, markup=False), bars.BarColumn(), *counts
+    with bars.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(label, total=total)
         yield lambda amount: bar.advance(task, amount)
 
 
-def _write(content: Text | Table, stream: TextIO) -> None:
+def _write(content: RenderableType, stream: TextIO) -> None:
     """Goes through `stream` itself, which keeps the text above any progress bar."""
     console = _console(stream)
     with console.capture() as drawn:
