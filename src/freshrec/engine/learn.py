@@ -56,18 +56,20 @@ is_liked = of_fixed_types(_is_liked)
 
 
 @inlined
-def _prefetch(model: Model, events: Events, index: int) -> None:
+def _prefetch(model: Model, scratch: Scratch, events: Events, index: int) -> None:
     last = len(events.users) - 1
     prefetch(model.slots.row_records, max(events.users[min(index + 2 * _AHEAD, last)], 0), 0)
     ahead = min(index + _AHEAD, last)
     user, item = slots.slot_or_first(model.slots, events.users[ahead]), max(events.items[ahead], 0)
     prefetch(model.item_flags.item_records, item, 0)
+    prefetch(scratch.item_faded, item, 0)
     online.prefetch_event(model.factors, user, item)
     histories.prefetch_pair(model.history, user, item)
     prefetch(model.history.user_heads, user, 0)
     if not model.rules.ratings_only:
         prefetch_row(model.recent_items.user_steps, user)
         prefetch(model.recent_items.user_last, user, 0)
+        prefetch(model.recent_items.user_visits, user, 0)
         prefetch(model.blend.item_leading, item, 0)
         hooks.prefetch(model, user, item)
     for back in range(3):  # a window reaches into three chunks, each found through the last
@@ -157,7 +159,7 @@ def learn(model: Model, scratch: Scratch, events: Events, start: int, stop: int)
     """Apply these events in order. Returns where it stopped, which is early if a refit is due."""
     clock, blends = model.clock[0], not model.rules.ratings_only
     for index in range(start, stop):
-        _prefetch(model, events, index)
+        _prefetch(model, scratch, events, index)
         row, item, time = events.users[index], events.items[index], events.times[index]
         if row < 0:
             continue

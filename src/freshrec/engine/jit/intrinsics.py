@@ -80,6 +80,7 @@ else:
 def prefetch_row(array: Any, row: Any) -> None:
     for offset in range(0, array.strides[0], CACHE_LINE):
         prefetch(array, row, offset)
+    prefetch(array, row, array.strides[0] - 1)  # a row may begin within a line
 
 
 @inlined

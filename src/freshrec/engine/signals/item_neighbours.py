@@ -61,7 +61,12 @@ def renumber_items(state: ItemNeighbours, items: Renumbering, past: Past) -> Non
 
 @inlined
 def _in_sequence(gap: float) -> float:
-    return _ACROSS_VISITS + (1 - _ACROSS_VISITS) / (1 + gap / (2 * VISIT_SECONDS))
+    return _ACROSS_VISITS + (1 - _ACROSS_VISITS) * 2 * VISIT_SECONDS / (2 * VISIT_SECONDS + gap)
+
+
+@inlined
+def _together(model: "Model", gap: float) -> float:
+    return model.rules.item_pair_half_life / (model.rules.item_pair_half_life + gap)
 
 
 @inlined
@@ -107,7 +112,7 @@ def _plan_together(model: "Model", user: int, event: Event, pairs: int) -> int:
                 plan.adds[row, _NEXT] = plan.adds[row, _SOON] = plan.adds[row, _BACK] = 0
                 pairs += 1
             gap = abs(event.time - histories.first_time(other))
-            plan.adds[row, _TOGETHER] = 1 / (1 + gap / model.rules.item_pair_half_life)
+            plan.adds[row, _TOGETHER] = _together(model, gap)
         expected += is_planned
         earlier = histories.before(history, earlier)
     return pairs
@@ -156,7 +161,7 @@ def take_back(model: "Model", user: int, place: int) -> None:
             entry = history.entries[near]
             if histories.has(entry, COUNTED):
                 other, gap = histories.item_of(entry), abs(time - histories.first_time(entry))
-                together = 1 / (1 + gap / model.rules.item_pair_half_life)
+                together = _together(model, gap)
                 weight = _in_sequence(gap) if distance < recent_items.LENGTH else 0.0
                 soon = weight * _BY_DISTANCE[distance % recent_items.LENGTH]
                 first, then = (item, other) if forwards else (other, item)

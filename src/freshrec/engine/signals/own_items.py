@@ -53,6 +53,7 @@ def gather(model: "Model", scratch: Scratch, first: int, found: int) -> int:
     for _ in range(SOURCES if limit == LATER_OWN else _FEW_ENTRIES):
         if place < 0:
             break
+        histories.prefetch_before(history, place)
         entry = history.entries[place]
         if histories.has(entry, histories.COUNTED) and entry["time"] < request["until"]:
             age = np.float32(model.clock[0]["now"] - entry["time"]) / 86_400

@@ -15,6 +15,7 @@ from freshrec.engine.blend import evidence
 from freshrec.engine.blend.scratch import LATER_GATHERED, Scratch
 from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_types
 from freshrec.engine.jit.intrinsics import count_bits, lowest_bit, upper_half
+from freshrec.engine.jit.intrinsics import prefetch as prefetch_line
 from freshrec.engine.jit.simd import WIDTH, Lanes, larger, least, load16, log2, mask_above, store
 from freshrec.engine.signals import content, popularity, taste
 from freshrec.engine.signals.contract import LATER, Event
@@ -135,6 +136,11 @@ def offer(model: "Model", item: int) -> None:
             return
         pool.item_slots[pool.members[slot]] = 0
     _write(model, slot, item)
+
+
+@inlined
+def prefetch(model: "Model", user: int, item: int) -> None:
+    prefetch_line(model.signals.pool.item_slots, item, 0)
 
 
 @inlined

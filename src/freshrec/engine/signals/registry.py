@@ -25,13 +25,13 @@ class Signals(NamedTuple):
     item_features: ItemFeatures
     near_items: NearItems
     user_neighbours: UserNeighbours
-    item_neighbours: ItemNeighbours
     rating_affinity: RatingAffinity
     content: Content
     taste: Taste
     pool: Pool
     takers: Takers
     own_items: OwnItems
+    item_neighbours: ItemNeighbours  # last, so that the memory that it has asked for has come
 
 
 MODULES: dict[str, ModuleType] = {

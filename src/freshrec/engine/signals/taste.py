@@ -12,8 +12,9 @@ import numpy as np
 from freshrec.arrays import Doubles, Floats, Longs, Records
 from freshrec.engine.blend.scratch import SOURCES, Scratch
 from freshrec.engine.jit.decorators import inlined, inner
-from freshrec.engine.jit.intrinsics import prefetch_row, rough_log2
+from freshrec.engine.jit.intrinsics import rough_log2
 from freshrec.engine.jit.simd import WIDTH, Lanes, first_equal, least, load16, where_positive
+from freshrec.engine.signals import item_features
 from freshrec.engine.signals.contract import LATER, Event, Input, Waking
 from freshrec.engine.state import arrays, liking, recent_items
 from freshrec.engine.state import history as histories
@@ -137,8 +138,8 @@ def prefers(factors: Factors, user: int, item: int, other: int) -> bool:
 
 @inlined
 def prefetch(model: "Model", user: int, item: int) -> None:
-    prefetch_row(model.signals.taste.factors.user_vectors, user)
-    prefetch_row(model.signals.taste.factors.item_vectors, item)
+    solve.prefetch_vector(model.signals.taste.factors.user_vectors, user)
+    solve.prefetch_vector(model.signals.taste.factors.item_vectors, item)
 
 
 @inlined
@@ -172,14 +173,15 @@ def wake(model: "Model", user: int, waking: Waking) -> None:
 def take_back(model: "Model", user: int, place: int) -> None:
     """The next refit leaves the pair out. An item without users is no part of that."""
     item = histories.item_of(model.history.entries[place])
-    for k in range(0 if model.signals.item_neighbours.item_users[item] else RANK):
+    for k in range(0 if item_features.users(model.signals.item_features, item) else RANK):
         model.signals.taste.factors.item_vectors[item, k] = 0
 
 
 @inlined
 def inverse_length(factors: Factors, values: Any) -> np.float32:
     """A vector no longer than one user would make it has no direction to speak of."""
-    return np.float32(1 / np.sqrt(dot(values, values) + factors.loads[ONE_USER, 0] + 1e-12))
+    square = dot(values, values) + factors.loads[ONE_USER, 0] + np.float32(1e-12)
+    return np.float32(np.float32(1) / np.sqrt(square))
 
 
 @inlined
@@ -236,7 +238,7 @@ def describe(model: "Model", scratch: Scratch, first: int, rows: int) -> int:
     user, recent = vector(state.scratch.vectors, USER), vector(state.scratch.vectors, RECENT)
     scale = np.float32(1) / np.sqrt(dot(user, user) + np.float32(1e-10))
     for row in range(rows):
-        prefetch_row(items, scratch.items[row])
+        solve.prefetch_vector(items, scratch.items[row])
     for row in range(rows):
         q = vector(items, scratch.items[row])
         score, length = dot(user, q), 1 / inverse_length(state.factors, q)

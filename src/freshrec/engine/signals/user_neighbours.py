@@ -90,7 +90,8 @@ def prefetch(model: "Model", user: int, item: int) -> None:
 def prepare(model: "Model", user: int, event: Event) -> None:
     state = model.signals.user_neighbours
     slot = state.item_joins[event.item] % state.item_members.shape[1]
-    prefetch_line(state.item_members, event.item, slot * _MEMBER_BYTES)
+    for near in (slot, slot - 1 if slot else state.item_members.shape[1] - 1):
+        prefetch_line(state.item_members, event.item, near * _MEMBER_BYTES)
 
 
 @inlined

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from freshrec.arrays import Bytes, Longs, Records
 from freshrec.engine.jit.decorators import inlined, inner, kernel, of_fixed_types
-from freshrec.engine.jit.intrinsics import below, mix, prefetch
+from freshrec.engine.jit.intrinsics import CACHE_LINE, below, mix, prefetch
 from freshrec.engine.state import arrays
 
 CHUNK = 8
@@ -181,7 +181,9 @@ def _spare(bits: np.uint64, mask: int) -> int:
 
 @inlined
 def prefetch_pair(history: History, user: int, item: int) -> None:
-    prefetch(history.slots, below(_pair_hash(user, item), len(history.slots)), 0)
+    slot = below(_pair_hash(user, item), len(history.slots))
+    prefetch(history.slots, slot, 0)
+    prefetch(history.slots, slot, CACHE_LINE - 4)  # the search often runs on
 
 
 @inlined

@@ -16,6 +16,8 @@ from freshrec.engine.state import history as histories
 from freshrec.engine.taste import solve
 from freshrec.engine.taste.solve import DIAGONAL, RANK
 
+_NEXT_PAIRS = 8  # of the next row, which are fetched meanwhile
+
 
 class Side(NamedTuple):
     """Each user's pairs, or each item's."""
@@ -34,7 +36,7 @@ def copy_pairs(model: Model, users: Flags, skipped: Longs) -> tuple[Side, Side]:
     by_user, by_item = (Side(each, np.empty(0, solve.PAIR)) for each in ends)
     _copy(model, users, skipped, by_user, by_item)
     by_user, by_item = (
-        Side(each.cumsum() - each, arrays.zeros(int(each.sum()), solve.PAIR)) for each in ends
+        Side(each.cumsum() - each, np.empty(each.sum(), solve.PAIR)) for each in ends
     )
     _copy(model, users, skipped, by_user, by_item)
     return by_user, by_item
@@ -65,6 +67,8 @@ def improve(gram: Floats, others: Floats, side: Side, rows: Floats, work: Floats
     """An `Update` for rows that are nearly right. One without pairs stays as it is."""
     for row in range(len(rows)):
         start = side.ends[row - 1] if row else 0
+        for pair in side.pairs[side.ends[row] : side.ends[row] + _NEXT_PAIRS]:
+            solve.prefetch_vector(others, pair["row"])
         if start < side.ends[row]:
             solve.improve(gram, others, side.pairs[start : side.ends[row]], 2, rows, row, work)
 

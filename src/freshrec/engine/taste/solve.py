@@ -10,13 +10,15 @@ import numpy as np
 
 from freshrec.arrays import Floats, Records
 from freshrec.engine.jit.decorators import inlined, inner
-from freshrec.engine.jit.intrinsics import prefetch_row
+from freshrec.engine.jit.intrinsics import CACHE_LINE, prefetch
 from freshrec.engine.jit.simd import WIDTH, Lanes, load16, store, total
 
 RANK = 2 * WIDTH
 DIAGONAL = RANK  # the row of a Gram matrix's array that holds its diagonal
 WORK_ROWS = RANK + 1
 PAIR = np.dtype([("row", "i4"), ("confidence", "f4")])
+_AHEAD = 12  # pairs between asking for a row and reading it
+_CACHED_PAIRS = 2048  # the rows of up to so many are still in the cache for the next pass
 
 Vector = tuple[Lanes, Lanes]
 
@@ -24,6 +26,12 @@ Vector = tuple[Lanes, Lanes]
 @inlined
 def vector(matrix: Floats, row: int) -> Vector:
     return load16(matrix, row, 0), load16(matrix, row, WIDTH)
+
+
+@inlined
+def prefetch_vector(matrix: Floats, row: int) -> None:
+    prefetch(matrix, row, 0)
+    prefetch(matrix, row, CACHE_LINE)
 
 
 @inlined
@@ -65,7 +73,7 @@ def improve(
     x, diagonal = vector(rows, row), vector(gram, DIAGONAL)
     rest = plus((x[0] * 0, x[0] * 0), -1, _times(gram, x, work))
     for index in range(len(pairs)):
-        prefetch_row(others, pairs[min(index + 12, len(pairs) - 1)]["row"])
+        prefetch_vector(others, pairs[min(index + _AHEAD, len(pairs) - 1)]["row"])
         v, e = vector(others, pairs[index]["row"]), pairs[index]["confidence"]
         rest = plus(rest, _wanted(e) - abs(e) * dot(x, v), v)
         diagonal = plus(diagonal, abs(e), (v[0] * v[0], v[1] * v[1]))
@@ -77,7 +85,8 @@ def improve(
             break
         moved = _times(gram, direction, work)
         for index in range(len(pairs)):
-            prefetch_row(others, pairs[min(index + 12, len(pairs) - 1)]["row"])
+            if len(pairs) > _CACHED_PAIRS:
+                prefetch_vector(others, pairs[min(index + _AHEAD, len(pairs) - 1)]["row"])
             v = vector(others, pairs[index]["row"])
             moved = plus(moved, abs(pairs[index]["confidence"]) * dot(direction, v), v)
         length = size / dot(direction, moved)
@@ -92,7 +101,7 @@ def improve(
 def _pair(others: Floats, pairs: Records, index: int) -> tuple[int, Vector, np.float32]:
     """Its row, that row times |e|, and what it adds to the right side. Past the end, nothing."""
     last = len(pairs) - 1
-    prefetch_row(others, pairs[min(index + 12, last)]["row"])
+    prefetch_vector(others, pairs[min(index + _AHEAD, last)]["row"])
     other, e = pairs[min(index, last)]["row"], pairs[min(index, last)]["confidence"]
     e = e if index <= last else np.float32(0)
     v = vector(others, other)
