@@ -273,7 +273,7 @@ def test_a_declared_scale_or_our_own_format_settles_whether_zero_is_a_rating(loa
     assert load(as_events).summary.ratings == 3
     content = ratings([0, 0, 8])
     assert load(content, settings=EventSettings(rating_scale=(0, 10))).summary.ratings == 3
-    summary = load(content, settings=EventSettings(rating_scale=(1, 10)), unrated="0").summary
+    summary = load(content, settings=EventSettings(rating_scale=(1, 10)), unrated=0).summary
     assert (summary.events, summary.ratings) == (3, 1)
 
 

@@ -132,6 +132,7 @@ def test_line_numbers_survive_cells_of_several_lines_and_stray_quotes(load, monk
         (CSV, {"columns": "colour=rating"}, "FIELD=COLUMN"),
         (CSV, {"timezone": "Mars'; --"}, "--timezone"),
         (CSV, {"encoding": "runes"}, "--encoding"),
+        (CSV, {"attrs": ["year"]}, "attrs must be one text, as --attrs"),
         (CSV, {"until": "soon"}, "--until"),
         (CSV, {"where": "price > 1"}, "--where names 'price'"),
         (CSV, {"where": "rating > 1 or"}, "--where"),

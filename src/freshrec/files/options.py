@@ -78,14 +78,20 @@ class ReadOptions:
     encoding: str | None = None
     """The encoding of text files that are not Unicode, such as `cp1252`."""
 
-    unrated: str | None = None
+    unrated: str | float | None = None
     """The rating that means "no rating", such as `0`, or `none` if every value is one."""
 
     tag_separator: str | None = None
     """What stands between the tags in a cell of the catalogue, such as `/`."""
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"none|-?\d+(\.\d+)?", self.unrated or "none"):
+        if isinstance(self.unrated, int | float):
+            object.__setattr__(self, "unrated", str(self.unrated))
+        for name, value in vars(self).items():
+            if name != "until" and not isinstance(value, str | None):
+                flag = name.replace("_", "-")
+                raise FileError(f"{name} must be one text, as --{flag} takes it, not {value!r}")
+        if not re.fullmatch(r"none|-?\d+(\.\d+)?", str(self.unrated or "none")):
             raise FileError("--unrated must be a number, such as 0, or none")
         for flag, expression in ("--mapping", self.mapping), ("--item-mapping", self.item_mapping):
             try:
