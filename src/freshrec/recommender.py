@@ -15,9 +15,7 @@ import numpy as np
 from freshrec import arguments, snapshot
 from freshrec.arguments import id_column, number_column, one_id, several
 from freshrec.arrays import Rows
-from freshrec.batch import files
-from freshrec.batch.formats import Chunk
-from freshrec.batch.formats import Columns as FileColumns
+from freshrec.batch import every_user
 from freshrec.engine.engine import Engine
 from freshrec.engine.query.api import COMPILED, Queries
 from freshrec.events import fields
@@ -267,44 +265,21 @@ class Recommender:
 
         `asked` is as in a shelf's table. `progress` is called with each number of users written.
         """
-        chosen, requests = self._shelves.for_all(shelf, asked)
-        queries = [parameters.of_any_list(each) for each in requests.values() if each is not None]
-        names = dict.fromkeys(name for query in queries for name in query.fields or ("title",))
-        shown = [name for name in names if name not in ("item", "score")]
-        count = 0
+        ids, shard = self._engine.users.ids, self._engine.learned.shard
 
-        def of_item(item_id: str) -> dict[str, Any]:
+        def users() -> Iterator[list[str]]:
+            for start in range(0, len(ids), _USERS_A_CHUNK):
+                yield list(filter(shard.owns, filter(None, ids[start : start + _USERS_A_CHUNK])))
+
+        def similar(user: str, given: Parameters) -> Listed:
+            return _listed(self._similar(user, *parameters.similar(given)))
+
+        def details(item_id: str, names: list[str]) -> dict[str, Any]:
             with self._lock:
-                return items.details(self._queries.view(), [item_id], shown)[0]
+                return items.details(self._queries.view(), [item_id], names)[0]
 
-        def chunks() -> Iterator[Chunk]:
-            nonlocal count
-            for start in range(0, len(self._engine.users), _USERS_A_CHUNK):
-                users = list(filter(None, self._engine.users.ids[start : start + _USERS_A_CHUNK]))
-                users = list(filter(self._engine.learned.shard.owns, users))
-                yield self._chunk(users, chosen, requests)
-                count += len(users)
-                progress(len(users))
-
-        files.write(Path(path), chunks(), FileColumns(None not in requests, shown, of_item))
-        return count
-
-    def _chunk(
-        self, users: list[str], shelf: Shelf, requests: Mapping[str | None, Parameters | None]
-    ) -> Chunk:
-        variants = [shelf.variant_for(user).name for user in users]
-        listed: dict[str | None, Iterator[Listed]] = {}
-        for name, given in requests.items():
-            own = [user for user, variant in zip(users, variants, strict=True) if variant == name]
-            if given is None:
-                listed[name] = repeat([])
-            elif "item" in given:
-                request = parameters.similar(given)
-                listed[name] = iter([_listed(self._similar(user, *request)) for user in own])
-            else:  # without what a file does not take from the answer, it may be a plain list
-                query = parameters.query(given)._replace(fields=None, explain=False)
-                listed[name] = iter(self._lists(own, query))
-        return Chunk(users, variants, [next(listed[variant]) for variant in variants])
+        source = every_user.Source(users(), self._lists, similar, details)
+        return every_user.write(Path(path), source, *self._shelves.for_all(shelf, asked), progress)
 
     def similar_users(self, user: Id, k: int = 10) -> Listed:
         """The user's neighbours with `W`."""
