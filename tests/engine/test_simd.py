@@ -41,6 +41,20 @@ def test_powers_of_two():
     np.testing.assert_allclose(out[1], 2 ** np.maximum(given, -40), rtol=1e-4)
 
 
+def test_upper_halves_come_back_nearly_as_they_were():
+    @numba.njit
+    def round_trip(given, halves, out):
+        for row in range(len(given)):
+            for lane in range(16):
+                halves[row, lane] = intrinsics.upper_half(given[row, lane])
+            simd.store(out, row, 0, simd.load16(halves, row, 0))
+
+    sizes = np.geomspace(1e-30, 1e30, 1599)
+    given = np.append(sizes * (-1) ** np.arange(1599), 0).astype(np.float32).reshape(-1, 16)
+    round_trip(given, np.zeros(given.shape, np.uint16), out := np.ones_like(given))
+    np.testing.assert_allclose(out, given, rtol=0.004)
+
+
 def test_comparisons_and_reductions():
     given, out = applied(np.random.default_rng(0).integers(-9, 9, 16_000) / 4)
     ones = given == 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from freshrec import Recommender
+from freshrec.engine.signals import taste
 from freshrec.engine.taste import fit, retrain, solve
 
 START, DAY = 1_700_000_000, 86_400
@@ -97,6 +98,22 @@ def test_a_refit_leaves_equal_diagonal_gram_matrices_and_the_same_products():
     assert p @ q.T == pytest.approx(users @ known.T, abs=1e-3)
     assert p.T @ p == pytest.approx(np.diag(spectrum), abs=1e-2)
     assert q.T @ q == pytest.approx(np.diag(spectrum), abs=1e-2)
+
+
+def test_the_gram_matrix_follows_the_items_between_refits(model):
+    state = model._engine.learned.model.signals.taste
+
+    def surplus():
+        vectors = state.factors.item_vectors.astype(np.float64)
+        return state.factors.gram[: solve.RANK] - vectors.T @ vectors
+
+    state.counters[taste.NEXT_FIT] = 10**9
+    before, vectors = surplus(), state.factors.item_vectors.copy()
+    users, *columns = cinema_events(seed=1, users=100)
+    model.learn([f"new-{user}" for user in users], *columns)
+    assert abs(state.factors.item_vectors[: len(vectors)] - vectors).max() > 0.05
+    assert surplus() == pytest.approx(before, abs=0.02)
+    assert before == pytest.approx(before[0, 0] * np.eye(solve.RANK), abs=0.02)
 
 
 @pytest.mark.parametrize("genre", GENRES[:3])

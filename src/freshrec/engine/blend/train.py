@@ -17,7 +17,7 @@ from freshrec.engine.state import history as histories
 from freshrec.ranking import rules
 from freshrec.ranking.records import AWAY, LATER_VISIT, NEW
 
-_FULL_TRAINING_EVENTS, _FULL_TRAINING_LATER = 4000, 2000
+_FULL_TRAINING_EVENTS = 4000
 _RAREST = 128
 _FEWEST_USERS = 3  # of an item, for a repeat to teach
 _LONG_HISTORY = 256  # entries; a longer one costs more, and teaches `later` that much more rarely
@@ -117,7 +117,7 @@ def train(
     context.of_user(model, scratch, user)
     candidates.start_rows(scratch)
     if ranker == LATER:
-        blend.later_rarity[0] = min(blend.later_rarity[0] * (1 + 1 / _FULL_TRAINING_LATER), 1e6)
+        blend.later_rarity[0] = min(blend.later_rarity[0] * (1 + 1 / _FULL_TRAINING_EVENTS), 1e6)
         context.for_later(model, scratch, time, began)
         mode = LATER_VISIT
         personal = candidates.collect(model, scratch, most_own_later(model), needed)
@@ -140,7 +140,7 @@ def train(
     both, head, given = scores.networks(blend, ranker), min(mode, AWAY), scratch.context
     rate = max(0.006 / math.sqrt(1 + both.shared.steps[0] / 2000), 0.002)
     decay, slowest = (0.2, 1e-3) if ranker == LATER else (0.05, 2e-3)
-    rate *= 0.7 if ranker == LATER else 1.0
+    rate *= 0.7 if ranker == LATER else 0.5
     network.descend(
         both.shared, SHARED, given, scratch.shared, head, inputs, errors, rate, decay, slowest
     )
