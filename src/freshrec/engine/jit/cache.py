@@ -31,8 +31,10 @@ _PACKAGE = Path(__file__).parents[2]
 _IMPORT = re.compile(r"^ *from freshrec\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 # LLVM's names for families of CPUs, the fastest first, each with what it needs.
+_AVX2 = "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"
 _FAMILIES = {
-    "x86-64-v3": ("avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave"),
+    "x86-64-v4": (*_AVX2, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"),
+    "x86-64-v3": _AVX2,
     "generic": (),
 }
 
