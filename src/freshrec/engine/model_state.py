@@ -100,6 +100,7 @@ class State:
             if len(self.users) > self._room["row"]:  # an interrupt came between ids and their room
                 self.use(self.model)
             _, users, returning = slots.of_rows(self.model.slots, rows)
+            users = min(users, len(self.users))  # a row may come many times
             entries += slots.MOST_IDLE_ENTRIES * returning
         larger, room = history.with_room(self.model.history, entries), self._room
         if (
