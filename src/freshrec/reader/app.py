@@ -121,6 +121,9 @@ class App:
             _logger.exception("%s failed", label)
             reply = Refusal(500, "the reader failed, and its log says why").reply
         body, status, headers = reply
+        # A write wakes the server's thread, which empties the CPU's caches. So the requests of one
+        # trip to the store are all computed first.
+        await asyncio.sleep(0)
         protocol.write_bytes(status, headers, body)
         self._metrics.request(label, status, perf_counter() - started)
 
