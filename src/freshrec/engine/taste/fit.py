@@ -1,7 +1,7 @@
 """Fit the taste factors to a copy of the histories, by alternating least squares."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -77,8 +77,7 @@ def alternate(
     factors: Factors,
     sides: tuple[Side, Side],
     item_users: Rows,
-    update: Update,
-    epochs: int,
+    epochs: Sequence[Update],
     stop: Flags,
 ) -> None:
     """Fit in place, and leave both Gram matrices equal and diagonal.
@@ -99,7 +98,7 @@ def alternate(
     items[known] = _revived(items[known], counts[known], penalty)
     partial = np.flatnonzero((counts > 0) & (counts < item_users))
     before, shares = items[partial], (counts[partial] / item_users[partial])[:, None]
-    for _ in range(epochs):
+    for update in epochs:
         if stop[0]:
             return
         update(_gram(items[known], penalty), items, by_user, users, work)

@@ -28,8 +28,8 @@ def run(model: Model) -> None:
     _set_weighting(model)
     sides = fit.copy_pairs(model, _latest_users(model), np.empty(0, np.int64))
     users = model.signals.item_neighbours.item_users[: clock["items"]]
-    epochs = 1 if growth < 2 * _LEAST_GROWTH else 2
-    fit.alternate(state.factors, sides, users, fit.improve, epochs, np.zeros(1, np.bool_))
+    epochs = [fit.improve] * (1 if growth < 2 * _LEAST_GROWTH else 2)
+    fit.alternate(state.factors, sides, users, epochs, np.zeros(1, np.bool_))
     pool.refill(model)
 
 

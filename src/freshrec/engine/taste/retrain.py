@@ -1,4 +1,6 @@
-"""A retrain of the taste factors: from nothing, on every history, factor by factor, with a gate.
+"""A retrain of the taste factors: from nothing, on every history, with a gate.
+
+Conjugate gradients bring the rows close, and a last epoch settles them factor by factor.
 
 The last new pairs are held back. The candidate ranks each one's item against another that was taken
 about then, and learns it, as the live model did. It must win at least as often.
@@ -19,7 +21,7 @@ from freshrec.engine.state import history as histories
 from freshrec.engine.taste import fit, solve
 
 _FEWEST_HELD_BACK = 50
-_EPOCHS = 6
+_ROUGH_EPOCHS = 7
 _NEW_PAIR = np.dtype(
     [(name, "i4") for name in ("user", "item", "items", "users", "rival", "won")] + [("e", "f4")]
 )
@@ -60,9 +62,8 @@ class TasteRetraining:
             return
         rows = (*(len(side.ends) for side in sides), solve.RANK + 1, taste.LOADS)
         candidate = Factors(*(arrays.zeros((count, solve.RANK), np.float32) for count in rows))
-        fit.alternate(
-            candidate, sides, np.zeros(rows[1], np.int32), _factor_by_factor, _EPOCHS, stop
-        )
+        epochs = [*[fit.improve] * _ROUGH_EPOCHS, _factor_by_factor]
+        fit.alternate(candidate, sides, np.zeros(rows[1], np.int32), epochs, stop)
         if stop[0]:
             return
         live, found = float(held["won"].mean()), _rank_then_learn(candidate, held) / len(held)
