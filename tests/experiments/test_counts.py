@@ -102,7 +102,7 @@ def test_messages_decode_alike_alone_and_in_runs():
     for event in odd:
         for events in usual, [*usual[:50], event, *usual[50:]]:
             messages = list(map(orjson.dumps, events))
-            batch = decoder.messages(messages, repeat(2e9))
+            batch = decoder.messages(messages, 2e9)
             alone = [Decoder(SETTINGS).messages([each], [2e9]) for each in messages]
             assert rows(batch) == [rows(each)[0] for each in alone]
             assert list(batch.ops) == sorted(batch.ops)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from concurrent.futures import Future
 from dataclasses import replace
 
+import numpy as np
 import orjson
 
 from freshrec.log import Chunk, LogOutage, Share
@@ -192,7 +193,7 @@ class Feed:
             ]:
                 stop = self._position[partition] = start + len(part)
                 values, arrivals = map(list, zip(*part, strict=True))
-                offsets = list(range(start, stop))
+                offsets, arrivals = np.arange(start, stop), np.array(arrivals, np.float64)
                 chunks.append(
                     Chunk(partition, values, offsets, arrivals, stop, self._ends[partition])
                 )

@@ -64,7 +64,7 @@ def _to_kafka(rows: "FileLog", given: Given) -> str:
     from freshrec.log.kafka import KafkaLog
 
     settings = given.read(KafkaSettings)
-    with closing(KafkaLog(settings)) as log:
+    with closing(KafkaLog(settings, compressed=settings.pack_imports)) as log:
         append(rows, log, packed=settings.pack_imports)
         return f"the topic {log.topic}"
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import orjson
+from numpy.typing import ArrayLike
 
 from freshrec.arrays import Doubles
 from freshrec.events import fields, operations, schema, shown, transfers
@@ -58,7 +59,7 @@ class Decoder:
         self._shape: Shape | None = None  # of the last run, which the next one mostly shares
 
     def messages(
-        self, messages: Iterable[bytes | None], arrivals: Iterable[float], *, rebuilds: bool = False
+        self, messages: Iterable[bytes | None], arrivals: ArrayLike, *, rebuilds: bool = False
     ) -> Batch:
         """One row a message. `arrivals` are the log's timestamps, in Unix seconds.
 
@@ -66,7 +67,7 @@ class Decoder:
         """
         values: list[Any] = list(messages)
         documents: Iterable[object] = map(parse, values)
-        arrived = np.fromiter(arrivals, np.float64, len(values))
+        arrived = np.full(len(values), arrivals, np.float64)
         with suppress(TypeError, orjson.JSONDecodeError):  # all at once, unless one is bad
             if max(map(len, values), default=0) <= MAX_MESSAGE_BYTES:
                 if self._shape and (columns := self._shape.of_objects(values)):

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+from freshrec.arrays import Doubles, Longs
 from freshrec.log.identity import Identity
 from freshrec.log.position import Partition, Position
 
@@ -21,18 +22,17 @@ class Chunk(NamedTuple):
 
     partition: Partition
     values: list[bytes | None]  # None for a null value, or a record that cannot be unpacked
-    offsets: list[int]  # rising, with gaps where transactions were
-    arrivals: list[float]  # Unix seconds: the log's timestamp, but never later than now
+    offsets: Longs  # rising, with gaps where transactions were
+    arrivals: Doubles  # Unix seconds: the log's timestamp, but never later than now
     next_offset: int  # where to resume once these messages are learned
     end_offset: int  # the partition's end as last heard; its backlog is end_offset - next_offset
 
     def split(self, count: int) -> tuple["Chunk", "Chunk"]:
         """The first `count` messages, and the others, of which there must be some."""
         partition, values, offsets, arrivals, stop, end = self
+        middle = int(offsets[count])
         return (
-            Chunk(
-                partition, values[:count], offsets[:count], arrivals[:count], offsets[count], end
-            ),
+            Chunk(partition, values[:count], offsets[:count], arrivals[:count], middle, end),
             Chunk(partition, values[count:], offsets[count:], arrivals[count:], stop, end),
         )
 

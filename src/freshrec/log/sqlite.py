@@ -18,6 +18,7 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from xxhash import xxh3_64_digest
 
 from freshrec.log.checks import check_offset, check_start_time, check_topics, cut_short, runs
@@ -229,7 +230,8 @@ class SqliteLog:
                 if len(values) >= (limit or _CHUNK_MESSAGES) or size >= _CHUNK_BYTES:
                     break
             stop = start + len(values)
-            chunk = Chunk(PARTITION, values, list(range(start, stop)), arrivals, stop, self._end)
+            columns = values, np.arange(start, stop), np.array(arrivals)
+            chunk = Chunk(PARTITION, *columns, stop, self._end)
             return chunk, Bookmark.of(stop - 1, values[-1], row[2])
 
     def _unpack(self, row: _Row, start: int) -> list[bytes]:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
+import numpy as np
 from kafka import errors
 
 from freshrec.log.checks import check_offset, check_start_time, check_topics, cut_short
@@ -204,7 +205,7 @@ class KafkaFeed:
         return chunks
 
     def _chunk(self, records: Reader, partition: Partition, read: Columns | None) -> Chunk | None:
-        reached = read.offsets[-1] + 1 if read else self._position[partition]
+        reached = read.last.offset + 1 if read else self._position[partition]
         mark = records.high_water(partition)
         if reached < mark:
             reached = max(reached, records.next_offset(partition))
@@ -212,7 +213,12 @@ class KafkaFeed:
         self._ends[partition] = end
         if reached == self._position[partition]:
             return None
-        return Chunk(partition, *(read[:3] if read else ([], [], [])), reached, end)
+        return Chunk(
+            partition,
+            *(read[:3] if read else ([], np.zeros(0, np.int64), np.zeros(0))),
+            reached,
+            end,
+        )
 
     def _diagnose(self, error: Exception) -> None:
         """Name why the broker refused our position. Returns if that no longer holds."""

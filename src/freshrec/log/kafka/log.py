@@ -26,8 +26,9 @@ _RUNS_IN_FLIGHT = 2  # the client's own buffer has no bound
 class KafkaLog:
     """A `Log` in Kafka. It connects at first use, and the first `append` also does `create`."""
 
-    def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: KafkaSettings, *, compressed: bool = False) -> None:
+        """`compressed` is for bulk: the client takes about 5 ns to receive each byte."""
+        self._settings, self._codec = settings, "lz4" if compressed else None
         self._clients = Clients(settings)
         self._producer: KafkaProducer | None = None
         self._lock = threading.Lock()
@@ -101,6 +102,7 @@ class KafkaLog:
                 self._producer = self._clients.producer(
                     enable_idempotence=True,
                     acks="all",
+                    compression_type=self._codec,
                     batch_size=256 << 10,
                     max_block_ms=timeout_ms,
                     delivery_timeout_ms=timeout_ms,

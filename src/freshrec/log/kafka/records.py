@@ -6,8 +6,10 @@ from collections.abc import Mapping, Set
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import numpy as np
 from kafka import TopicPartition, errors
 
+from freshrec.arrays import Doubles, Longs
 from freshrec.log.identity import Bookmark
 from freshrec.log.kafka.clients import Clients
 from freshrec.log.position import Partition
@@ -27,8 +29,8 @@ _VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
 
 class Columns(NamedTuple):
     values: list[bytes | None]
-    offsets: list[int]
-    arrivals: list[float]
+    offsets: Longs
+    arrivals: Doubles
     last: Bookmark
 
 
@@ -128,11 +130,13 @@ class Records:
 
 
 def columns_of(records: list[Any]) -> Columns:
-    now = time.time()
-    now_ms = now * 1000
-    arrivals = [ms / 1000 if 0 <= ms < now_ms else now for ms in map(_TIMESTAMP, records)]
-    values, offsets = list(map(_VALUE, records)), list(map(_OFFSET, records))
-    return Columns(values, offsets, arrivals, bookmark_of(records[-1]))
+    now, count = time.time(), len(records)
+    arrivals = np.fromiter(map(_TIMESTAMP, records), np.int64, count) / 1000
+    arrivals[(arrivals < 0) | (arrivals > now)] = now
+    offsets = np.arange(count) + records[0].offset
+    if offsets[-1] != records[-1].offset:
+        offsets = np.fromiter(map(_OFFSET, records), np.int64, count)
+    return Columns(list(map(_VALUE, records)), offsets, arrivals, bookmark_of(records[-1]))
 
 
 def bookmark_of(record: Any) -> Bookmark:

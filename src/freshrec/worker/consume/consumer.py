@@ -100,7 +100,8 @@ class Consumer:
             self._heard_at, self.outage = self._clock.now(), ""
         elif not self._buffered and self._clock.now() > self._heard_at + _PROBE_SECONDS:
             self.fetch_ends()  # an outage is as silent as an idle topic
-        fetched = self.feed.position | {at: chunk.offsets[0] for at, chunk in self._unread.items()}
+        unread = {at: int(chunk.offsets[0]) for at, chunk in self._unread.items()}
+        fetched = self.feed.position | unread
         events = self._merger.release(self._backlogged(fetched, known_ends))
         self._last_arrival = max(self._last_arrival, events.last_arrival if events else 0)
         self._buffered = bool(events and self._merger.first_offsets())

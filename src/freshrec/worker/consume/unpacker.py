@@ -42,7 +42,7 @@ class Unpacker:
     def unpack(self, chunk: Chunk) -> tuple[Piece, list[Rejection]]:
         """The chunk's events, and as many of its last rejections as can be kept."""
         topic = chunk.partition[0]
-        messages = _Messages(chunk.values, np.array(chunk.arrivals, np.float64), {})
+        messages = _Messages(chunk.values, chunk.arrivals, {})
         # An object starts with a higher byte than an array, white space or a frame does.
         objects = min(filter(None, chunk.values), default=b"{") >= b"{"
         if not objects:
@@ -55,16 +55,16 @@ class Unpacker:
             rows = _Rows(batch, np.arange(len(batch)), chunk.values)
         else:
             rows = self._spread(messages)
-        offsets = np.array(chunk.offsets, np.int64)
-        piece = Piece(rows.batch, offsets[rows.owners], messages.arrivals[rows.owners])
+        piece = Piece(rows.batch, chunk.offsets[rows.owners], messages.arrivals[rows.owners])
         rejections = []
         for row, (reason, detail) in list(_rejected(rows.batch).items())[-MAX_REJECTIONS:]:
             owner, text = rows.owners[row], rows.texts[row]
             if text is not messages.values[owner]:
                 detail += f" (at index {row - rows.owners.searchsorted(owner)} of the array)"
-            place = *chunk.partition, chunk.offsets[owner]
+            place = *chunk.partition, int(chunk.offsets[owner])
             start = (text or b"")[:MAX_REJECTED_BYTES]
-            rejections.append(Rejection(chunk.arrivals[owner], reason, detail, *place, start))
+            arrival = float(chunk.arrivals[owner])
+            rejections.append(Rejection(arrival, reason, detail, *place, start))
         return piece, rejections
 
     def _unframed(self, messages: _Messages) -> _Messages:
@@ -99,7 +99,7 @@ class Unpacker:
                 faults[place], elements = elements, [value]
             found.append(elements)
         owners, texts = _owners(found), list(chain.from_iterable(found))
-        batch = self._decoder.messages(texts, arrivals[owners].tolist(), rebuilds=True)
+        batch = self._decoder.messages(texts, arrivals[owners], rebuilds=True)
         for place, fault in faults.items():
             batch.ops[int(owners.searchsorted(place))] = fault  # in place of a vaguer rejection
         return _Rows(batch, owners, texts)

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple
 
+from freshrec.arrays import Doubles
 from freshrec.events.batch import Rejected
 from freshrec.settings.registry import RegistrySettings
 from freshrec.worker.clock import Clock
@@ -52,7 +53,7 @@ class Frames:
         self._asking: Future[dict[int, Reader | _Missing]] | None = None
         self._asked_at = -math.inf
 
-    def ready(self, values: list[bytes | None], arrivals: list[float]) -> int:
+    def ready(self, values: list[bytes | None], arrivals: Doubles) -> int:
         """How many of the first messages `opened` can take now. It asks for the others' schemas."""
         if self._reader_of is None:
             return len(values)
