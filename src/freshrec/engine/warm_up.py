@@ -46,7 +46,7 @@ def exercise(engine: "Engine") -> None:
     if engine.settings.item_ttl:
         compaction.remove_items(state, np.arange(len(engine.catalogue)) > 0)
     publication, first = Publication(engine), np.zeros(1, np.int32)
-    publication.users(first, 1.0)
+    publication.users(first, 1.0, hurried=True)
     publication.items(first, 1.0)
     publication.view()
     publication.item_factors()

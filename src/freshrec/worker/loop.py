@@ -142,9 +142,8 @@ class Loop:
     def _learn(self, arrived: Arrived) -> Changes | None:
         engine, events = self.state.engine, arrived.events
         erased = engine.counts["erased"]
-        judge_every = (
-            self._scores.judge_every(len(events.batch), behind=self._behind) if events else 0
-        )
+        pressed = self._behind or self.publisher.hurried
+        judge_every = self._scores.judge_every(len(events.batch), behind=pressed) if events else 0
         changes = self.state.learn(arrived, judge_every)
         self._learned_at = self._clock.now()
         if changes and changes.removed:

@@ -10,7 +10,7 @@ from freshrec.metrics.worker import WorkerMetrics
 from freshrec.worker.clock import Allowance, Clock
 
 _JUDGING_SHARE = 0.03  # of the time
-_BEHIND_MARKUP = 3  # so 1% while catching up
+_BEHIND_MARKUP = 3  # so 1% while catching up or hurried
 _RECENT_RATINGS = 10_000
 _RECENT_JUDGED = 2000
 _RATE_SECONDS = 5.0

@@ -1,5 +1,7 @@
 import pytest
 
+from freshrec.engine.query.documents import Publication
+from freshrec.engine.query.later_parts import LaterParts
 from freshrec.engine.query.scoreboard import Judge
 from freshrec.log import covers, decode_position
 from freshrec.ranking.records import Profile, unpack_history
@@ -77,6 +79,31 @@ def test_a_crowd_whose_write_fails_after_the_next_read_is_written_again(site, er
     assert {site.history_length(f"u{n}") for n in range(100)} == {4}
     site.settle()
     assert worker.health.backlog == publisher._lists.users.backlog == 0
+
+
+def test_lists_that_were_written_in_a_hurry_are_completed(site, monkeypatch):
+    hurries, give = [], LaterParts.give
+    monkeypatch.setattr(
+        LaterParts, "give", lambda *given: (give(*given), hurries.extend(given[-1]))
+    )
+
+    def exact():
+        rows = worker.engine.users.rows_of(users)
+        full = Publication(worker.engine).users(rows, site.time.clock.wall())
+        keys = (site.store.keys.profile + user.encode() for user in users)
+        stored = [site.keyspace.values[key][HEADER.size :] for key in keys]
+        return stored == [each.profile for each in full]
+
+    users, worker = [f"u{n}" for n in range(30)], site.start()
+    for number, user in enumerate(users):
+        site.send(*({"user": user, "item": f"i{n + number}"} for n in range(64)))
+    site.settle()
+    slow_writes(site, 2e-3)
+    for item in "i100", "i101":
+        position = site.send(*({"user": user, "item": item} for user in users))
+        site.until(lambda at=position: covers(worker.worker.loop.publisher.published, at), 5)
+    site.settle()
+    assert any(hurries) and exact()
 
 
 def test_nothing_is_rewritten_when_nothing_changed(site, worker):

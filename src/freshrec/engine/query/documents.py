@@ -10,6 +10,7 @@ from freshrec.arrays import Flags, Rows
 from freshrec.engine.query import brief, kernels, pairs_json
 from freshrec.engine.query.api import Queries
 from freshrec.engine.query.kernels import FOR_STORE, Personal, Table
+from freshrec.engine.query.later_parts import LaterParts
 from freshrec.engine.query.pairs_json import Digits, Names
 from freshrec.engine.signals import taste
 from freshrec.ranking import documents, variety
@@ -52,7 +53,8 @@ class Publication:
         self._queries = Queries(engine.learned)
         self.item_factors = self._queries.item_factors
         self._last_view: View | None = None
-        self._item_names, self._numbering = Names(), engine.learned.numbering
+        self._item_names, self._later = Names(), LaterParts()
+        self._numbering = engine.learned.numbering
         # By name, what readers multiply users' vectors with: a NamedTuple of arrays and JSON
         # values, of any size. Each is published for every generation. See `Replica.matrix`.
         self.matrices: dict[str, Callable[[], Sequence[Any]]] = {
@@ -78,14 +80,27 @@ class Publication:
     def _public_ids(self, row: int, user_id: str) -> list[str]:
         return [user_id, *self.engine.users.aliases.get(row, ())[-PUBLIC_ALIASES:]]
 
-    def users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
-        """One entry a row. The cost of a user is linear in the length of their history."""
-        rows = np.array(rows, np.int32)
-        with self.engine.learned.awake(rows):
-            return self._users(rows, wall_time)
+    def users(self, rows: Rows, wall_time: float, *, hurried: bool = False) -> list[UserDocuments]:
+        """One entry a row. The cost of a user is linear in the length of their history.
 
-    def _users(self, rows: Rows, wall_time: float) -> list[UserDocuments]:
-        parts, short = kernels.new_personal(len(rows)), self._are_brief(rows)
+        If `hurried`, a user with a long history may keep the last `later` candidates.
+        """
+        rows, state = np.array(rows, np.int32), self.engine.learned
+        self._follow_numbering()
+        with state.awake(rows) as slots:
+            parts, given = kernels.new_personal(len(rows)), np.zeros(len(rows), np.bool_)
+            if hurried:
+                self._later.give(state.model, rows, slots, parts, given)
+            found = self._users(rows, parts, wall_time)
+            self._later.keep(state.model, rows, slots, parts, given)
+            return found
+
+    def release(self, rows: Rows) -> None:
+        """These users' rows have been given up."""
+        self._later.drop(rows)
+
+    def _users(self, rows: Rows, parts: Personal, wall_time: float) -> list[UserDocuments]:
+        short = self._are_brief(rows)
         recs = self._recommendations(rows, parts, short, wall_time)
         similar = self._similar_users(rows, short, wall_time)
         bare_parts = brief.without_candidates(parts, short)
@@ -150,10 +165,14 @@ class Publication:
         ids = map(catalogue.ids.__getitem__, rows.tolist())
         return list(map(ItemDocuments, ids, similar, records))
 
+    def _follow_numbering(self) -> None:
+        if self._numbering != self.engine.learned.numbering:
+            self._item_names, self._later = Names(), LaterParts()
+            self._numbering = self.engine.learned.numbering
+
     def _names(self) -> Names:
         """Of all items."""
-        if self._numbering != self.engine.learned.numbering:
-            self._item_names, self._numbering = Names(), self.engine.learned.numbering
+        self._follow_numbering()
         self._item_names.extend(self.engine.catalogue.ids[len(self._item_names) :])
         return self._item_names
 

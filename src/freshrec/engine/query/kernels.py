@@ -100,7 +100,7 @@ def _write_part(
 def _write_parts(
     model: Model, scratch: Scratch, method: int, purpose: int, parts: Personal, index: int
 ) -> None:
-    """Of a user who has a past."""
+    """Of a user who has a past. A `later` part that is there already stays."""
     user, now, stored = scratch.request[0]["user"], model.clock[0]["now"], purpose == FOR_STORE
     mode, most_own = context.user_mode(model, user), train.most_own(model)
     with_own = stored or most_own > FEW_OWN
@@ -108,7 +108,7 @@ def _write_parts(
     if purpose != FOR_LIST or first != LATER_VISIT:
         context.for_next(model, scratch)
         _write_part(model, scratch, mode, most_own * with_own, stored, parts.next, index)
-    if purpose != FOR_LIST or first == LATER_VISIT or mixed:
+    if (purpose != FOR_LIST or first == LATER_VISIT or mixed) and not parts.later.lengths[index]:
         context.for_later(model, scratch, now, np.inf)
         parts.has_past[index] = scratch.request[0]["earlier"] >= _ENOUGH_EARLIER
         _write_part(

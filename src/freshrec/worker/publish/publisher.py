@@ -72,6 +72,10 @@ class Publisher:
         return self._renewing or self._lists.all_written
 
     @property
+    def hurried(self) -> bool:
+        return self._lists.hurried
+
+    @property
     def backlog(self) -> int:
         return self._removals.backlog + self._lists.backlog
 
@@ -146,7 +150,8 @@ class Publisher:
         if not changes:
             return
         if changes.freed:
-            self._lists.users.release(np.unique(np.array(changes.freed, np.int32)))
+            self._lists.users.release(freed := np.unique(np.array(changes.freed, np.int32)))
+            self._publication.release(freed)
         if changes.renumbered:
             self._begin_lineage(before)
         if changes.removed:

@@ -17,7 +17,8 @@ _QUEUE_SECONDS = 1.0  # whoever has waited longer is left to the sweep, so the n
 _SLICE_SECONDS = 0.03  # for the queue, before the log is read again
 _SHORT_SLICE_SECONDS = 0.005  # for other work, which an arriving event may have to wait for
 _FILLING_SLICE_SECONDS = 0.1  # without events, while the store lacks lists altogether
-_CROWDED_SHARE = 0.06  # of the time, for the other passes while active users keep coming
+_CROWDED_SHARE = 0.04  # of the time, for the other passes while active users keep coming
+_UNHURRIED_SHARE, _UNHURRIED_SECONDS = 0.2, 0.05  # that the queue may take, and at a stretch
 
 # A refresh after a retrain, an erasure or an item's closing counts for less of the budget's time.
 _REMOVAL_COST = 1 / 3
@@ -36,6 +37,7 @@ class Scheduler:
         self.users, self.items, self.queue = users, items, Queue()
         self._budget, self._clock = budget, clock
         self._crowded_time = Allowance(clock, _CROWDED_SHARE, burst=_SHORT_SLICE_SECONDS)
+        self._unhurried_time = Allowance(clock, _UNHURRIED_SHARE, burst=_UNHURRIED_SECONDS)
         self._turns = count()
         self._sent: _Sent | None = None
 
@@ -53,6 +55,11 @@ class Scheduler:
         return sum(each.backlog for each in self.sweeps) if waiting else 0
 
     @property
+    def hurried(self) -> bool:
+        """Whether so many users act that whatever else can wait should."""
+        return self._unhurried_time.left() < 0
+
+    @property
     def slice_seconds(self) -> float:
         """How long one kind of work may now keep the loop from reading the log."""
         if not self._budget.is_quiet():
@@ -65,14 +72,15 @@ class Scheduler:
         self.queue.add(rows, before, now)
 
     def write(self, guard: Guard, seconds: float) -> bool:
-        """Write a slice, and say whether more is waiting. A long queue is left to `send_queue`."""
-        if self.queue and len(self.queue) <= self.users.rows_in(_SHORT_SLICE_SECONDS):
+        """Write a slice, and say whether more is waiting. A crowd is left to `send_queue`."""
+        hurried = self.hurried
+        if not hurried and len(self.queue) <= self.users.rows_in(_SHORT_SLICE_SECONDS):
             self.send_queue(guard)
             self.confirm()
         if len(self.users.changed):
-            self.users.write_changed(guard, seconds)
+            self.users.write_changed(guard, seconds, hurried)
         steps = self._steps()
-        if steps and (not self.queue or self._crowded_time.left() > 0):
+        if steps and (not (self.queue or hurried) or self._crowded_time.left() > 0):
             began = self._clock.now()
             steps[next(self._turns) % len(steps)](guard, seconds)
             self._crowded_time.spend(self._clock.now() - began)
@@ -84,8 +92,9 @@ class Scheduler:
         `confirm` must come before the next write, and before anything is said of the progress.
         """
         if queue := self.queue:
-            rows = queue.first(self.users.rows_in(_SLICE_SECONDS))
-            count, confirm = self.users.send_waiting(guard, rows)
+            began, rows = self._clock.now(), queue.first(self.users.rows_in(_SLICE_SECONDS))
+            count, confirm = self.users.send_waiting(guard, rows, self.hurried)
+            self._unhurried_time.spend(self._clock.now() - began)
             self._sent = _Sent(confirm, rows[:count], queue.before)
             queue.drop(count)
 

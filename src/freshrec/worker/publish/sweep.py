@@ -183,16 +183,20 @@ class Sweep:
     def rows_in(self, seconds: float) -> int:
         return int(min(max(seconds / max(self._row_seconds, 1e-9), _LEAST_ROWS), _MOST_ROWS))
 
-    def send_waiting(self, guard: Guard, rows: Rows) -> tuple[int, Confirm]:
+    def send_waiting(self, guard: Guard, rows: Rows, hurried: bool) -> tuple[int, Confirm]:
         """Begin to write the first of `rows`, at least one, and say how many.
 
-        It skips any that do not wait. After an error the others wait again.
+        It skips any that do not wait. After an error the others wait again. A lap completes those
+        that were `hurried`.
         """
-        return self._send(guard, rows, _WAITING)
+        if hurried:
+            self.recent.outdate(self._clock.now())
+        return self._send(guard, rows, _WAITING, hurried)
 
-    def write_changed(self, guard: Guard, seconds: float) -> None:
-        rows = self.changed[: self.rows_in(seconds)]
-        self.changed = _after(self.changed, self._write(guard, rows, _WAITING))
+    def write_changed(self, guard: Guard, seconds: float, hurried: bool = False) -> None:
+        count, confirm = self.send_waiting(guard, self.changed[: self.rows_in(seconds)], hurried)
+        confirm()
+        self.changed = _after(self.changed, count)
 
     def write_gained(self, guard: Guard, seconds: float) -> None:
         rows = self.gained[: self.rows_in(seconds)]
@@ -216,11 +220,11 @@ class Sweep:
             self.purged_at = max(self.purged_at, self._purge_began)
 
     def _write(self, guard: Guard, rows: Rows, mark: int) -> int:
-        count, confirm = self._send(guard, rows, mark)
+        count, confirm = self._send(guard, rows, mark, hurried=False)
         confirm()
         return count
 
-    def _send(self, guard: Guard, rows: Rows, mark: int) -> tuple[int, Confirm]:
+    def _send(self, guard: Guard, rows: Rows, mark: int, hurried: bool) -> tuple[int, Confirm]:
         """Send the first of those `rows` that have `mark`. Returns how many are dealt with.
 
         Their marks go at once, so that an event before the store's answer marks its user anew.
@@ -230,7 +234,7 @@ class Sweep:
             return len(rows), lambda: None
         began = self._clock.now()
         try:
-            count, confirm_sent = self._writer.send(guard, rows[places])
+            count, confirm_sent = self._writer.send(guard, rows[places], hurried)
         finally:  # a write that outlasted its lease must be followed by a shorter one
             if count >= _LEAST_ROWS / 2:
                 self._row_seconds = (self._row_seconds + (self._clock.now() - began) / count) / 2

@@ -68,10 +68,11 @@ class Writer(ABC):
         """The store may hold anything for these."""
         self._stored[rows[rows < len(self._stored)]] = _UNKNOWN
 
-    def send(self, guard: Guard, rows: Rows) -> tuple[int, Confirm]:
+    def send(self, guard: Guard, rows: Rows, hurried: bool = False) -> tuple[int, Confirm]:
         """Begin to write the first of `rows`, at least one, and say how many.
 
-        Many are computed in parts, so that the store works while we do.
+        Many are computed in parts, so that the store works while we do. What is `hurried` may lack
+        some of the effect of the last events, and must be written again.
         """
         rows, wall_time = self._first(rows), self._clock.wall()
         self._stored = with_room(self._stored, len(self))
@@ -81,7 +82,7 @@ class Writer(ABC):
         digests, changed = self._stored[rows], np.zeros(len(rows), np.bool_)
 
         def news(part: slice) -> Iterator[Any]:
-            documents = self._documents(rows[part])
+            documents = self._documents(rows[part], hurried)
             new = np.maximum(self._digests(documents) ^ days[part, None], _UNKNOWN + 1)
             wanted = new != digests[part]
             self._stored[rows[part]] = np.where(wanted, _UNKNOWN, new)  # if the write fails
@@ -110,7 +111,7 @@ class Writer(ABC):
     def _last_times(self, rows: Rows) -> Doubles: ...
 
     @abstractmethod
-    def _documents(self, rows: Rows) -> list[tuple[Any, ...]]:
+    def _documents(self, rows: Rows, hurried: bool) -> list[tuple[Any, ...]]:
         """A column for the ids, and one for each kind of key."""
 
     @abstractmethod
@@ -150,8 +151,9 @@ class UserWriter(Writer):
     def _last_times(self, rows: Rows) -> Doubles:
         return self._engine.last_times(rows)
 
-    def _documents(self, rows: Rows) -> list[tuple[Any, ...]]:
-        return list(zip(*self._publication.users(rows, self._clock.wall()), strict=True))
+    def _documents(self, rows: Rows, hurried: bool) -> list[tuple[Any, ...]]:
+        found = self._publication.users(rows, self._clock.wall(), hurried=hurried)
+        return list(zip(*found, strict=True))
 
     def _digests(self, documents: list[tuple[Any, ...]]) -> Digests:
         ids, recs, similar, profiles, histories = documents
@@ -187,7 +189,7 @@ class ItemWriter(Writer):
     def _last_times(self, rows: Rows) -> Doubles:
         return self._engine.item_last_times(rows)
 
-    def _documents(self, rows: Rows) -> list[tuple[Any, ...]]:
+    def _documents(self, rows: Rows, hurried: bool) -> list[tuple[Any, ...]]:
         return list(zip(*self._publication.items(rows, self._clock.wall()), strict=True))
 
     def _digests(self, documents: list[tuple[Any, ...]]) -> Digests:
