@@ -19,8 +19,8 @@ from freshrec.worker.clock import Clock
 from freshrec.worker.health import endpoints
 from freshrec.worker.lifecycle import Worker
 
-# A batch makes tens of thousands of containers, which all die without the collector's help.
-_GC_THRESHOLDS = 200_000, 20, 50
+# Polls leave cycles behind. Collected often, they make no pause that a list would show.
+_GC_THRESHOLDS = 5000, 10, 50
 
 
 class Running:
@@ -46,11 +46,13 @@ class Running:
         try:
             Engine.warm_up(self._model)  # before joining, so that no share waits for a compiler
             self.warm = True
+            gc.freeze()  # the compiler's objects are most of the heap
             gc.set_threshold(*_GC_THRESHOLDS)
             while not self.stopping.is_set():
                 self._worker.step()
             clean = True
         finally:
+            gc.unfreeze()
             gc.set_threshold(*thresholds)
             self._worker.close(clean=clean)
 

@@ -23,7 +23,8 @@ OPTIONS = {
     "max_poll_records": 2048,
     "retry_backoff_ms": 20,
 }
-_STALE_SECONDS = 0.005
+_STALE_SECONDS = 0.005  # after which an answer that waits in the client is worth topping up
+_TRUSTED_SECONDS = 0.25  # the same if none is expected, since the client does not tell
 _VALUE, _OFFSET, _TIMESTAMP = map(attrgetter, ("value", "offset", "timestamp"))
 
 
@@ -49,7 +50,7 @@ class Records:
         self._partitions = {partition: TopicPartition(*partition) for partition in position}
         self._paused: Set[Partition] = frozenset()
         self._held: dict[Partition, list[Any]] = {}
-        self._taken_at = time.monotonic()
+        self._stale_at = 0.0
         self._consumer.assign(list(self._partitions.values()))
         for partition, offset in position.items():
             self._consumer.seek(self._partitions[partition], offset)
@@ -107,16 +108,21 @@ class Records:
         The client fetches ahead only when it has such messages to return. So one more poll, which
         waits for that fetch, brings the rest, and leaves the next fetch to the next call.
         """
-        if time.monotonic() > self._taken_at + _STALE_SECONDS:
+        now = time.monotonic()
+        if timeout and now > self._stale_at:
             self._take(0)
+            self._stale_at = now + _TRUSTED_SECONDS
             waiting = sum(len(self._held[each]) for each in self._held.keys() - paused)
-            if timeout and waiting < OPTIONS["max_poll_records"] // 2:
-                self._take(min(timeout, _STALE_SECONDS) if waiting else timeout)
-        else:
-            self._take(timeout if self._held.keys() <= paused else 0)
-        self._taken_at = time.monotonic()
+            if waiting >= OPTIONS["max_poll_records"] // 2:
+                return
+            timeout = min(timeout, _STALE_SECONDS) if waiting else timeout
+        elif not self._held.keys() <= paused:
+            timeout = 0
+        if not (self._take(timeout) and timeout):  # a fetch is under way
+            self._stale_at = time.monotonic() + _STALE_SECONDS
 
-    def _take(self, timeout: float, max_records: int | None = None) -> None:
+    def _take(self, timeout: float, max_records: int | None = None) -> bool:
+        """Says whether any records came."""
         try:
             taken = self._consumer.poll(timeout * 1000, max_records)
         except errors.CorruptRecordError as error:
@@ -127,6 +133,7 @@ class Records:
             raise Undecodable(repr(error)) from error
         for (topic, number), records in taken.items():
             self._held.setdefault((topic, number), []).extend(records)
+        return bool(taken)
 
 
 def columns_of(records: list[Any]) -> Columns:

@@ -14,9 +14,10 @@ from freshrec.worker.publish.queue import Place, Queue
 from freshrec.worker.publish.sweep import Step, Sweep
 
 _QUEUE_SECONDS = 1.0  # whoever has waited longer is left to the sweep, so the next need not wait
-_SLICE_SECONDS = 0.03  # for the queue, before the log is read again
-_SHORT_SLICE_SECONDS = 0.005  # for other work, which an arriving event may have to wait for
-_FILLING_SLICE_SECONDS = 0.1  # without events, while the store lacks lists altogether
+# How long the loop may go without reading the log.
+_LONG_SLICE_SECONDS = 0.1  # for the queue; or without events, for lists that the store lacks
+_SLICE_SECONDS = 0.03  # for other work
+_SHORT_SLICE_SECONDS = 0.005  # the same while events arrive
 _CROWDED_SHARE = 0.04  # of the time, for the other passes while active users keep coming
 _UNHURRIED_SHARE, _UNHURRIED_SECONDS = 0.2, 0.05  # that the queue may take, and at a stretch
 
@@ -64,7 +65,7 @@ class Scheduler:
         """How long one kind of work may now keep the loop from reading the log."""
         if not self._budget.is_quiet():
             return _SHORT_SLICE_SECONDS
-        return _SLICE_SECONDS if self.all_written else _FILLING_SLICE_SECONDS
+        return _SLICE_SECONDS if self.all_written else _LONG_SLICE_SECONDS
 
     def enqueue(self, rows: Rows, before: Place) -> None:
         now = self._clock.now()
@@ -92,7 +93,7 @@ class Scheduler:
         `confirm` must come before the next write, and before anything is said of the progress.
         """
         if queue := self.queue:
-            began, rows = self._clock.now(), queue.first(self.users.rows_in(_SLICE_SECONDS))
+            began, rows = self._clock.now(), queue.first(self.users.rows_in(_LONG_SLICE_SECONDS))
             count, confirm = self.users.send_waiting(guard, rows, self.hurried)
             self._unhurried_time.spend(self._clock.now() - began)
             self._sent = _Sent(confirm, rows[:count], queue.before)
