@@ -6,26 +6,33 @@ from pathlib import Path
 
 import freshrec
 from benchmarks import table
-from benchmarks.deployment import READY, Deployment
+from benchmarks.deployment import PATIENCE_SECONDS, READY, Deployment, Service
 from benchmarks.fixtures import MEASURED_CORE, Bench
+from deploy.local.process import wait_until
 
 
 def run(bench: Bench) -> None:
     table.note(
-        "From a new process until it is ready, on one core, with an empty topic and no compiled "
-        f"kernels. Commit {bench.against} runs in turn, with the same libraries."
+        "CPU time from a new process until it is ready, with an empty topic and no compiled "
+        f"kernels. Commit {bench.against} has the same libraries, and starts at the same time on "
+        "the same core, because a machine's speed can drift a long way in the minute of a start."
     )
     compileall.compile_dir(Path(freshrec.__file__).parent, quiet=1)
-    ours, theirs = _start(bench), _start(bench, _checkout(bench))
-    for work, index in ("A worker's first start", 0), ("The same, in CPU time", 1):
-        ratio = ours[index] / theirs[index]
-        table.result(
-            work,
-            table.duration(ours[index]),
-            f"{bench.against}: {table.duration(theirs[index])}",
-            ratio,
-            None if index else table.at_most(ratio, 1, aim=0.5),
+    sources = None, _checkout(bench)
+    with Deployment(bench) as first, Deployment(bench) as second:
+        ours, theirs = _seconds_until_ready(
+            [
+                each.worker(MEASURED_CORE, cache=bench.folder(), source=source)
+                for each, source in zip((first, second), sources, strict=True)
+            ]
         )
+    table.result(
+        "A worker's first start",
+        table.duration(ours),
+        f"{bench.against}: {table.duration(theirs)}",
+        ours / theirs,
+        table.at_most(ours / theirs, 1, aim=0.5),
+    )
 
 
 def _checkout(bench: Bench) -> Path:
@@ -37,8 +44,14 @@ def _checkout(bench: Bench) -> Path:
     return folder / "src"
 
 
-def _start(bench: Bench, source: Path | None = None) -> tuple[float, float]:
-    """The seconds of wall time, and of CPU time."""
-    with Deployment(bench) as deployment:
-        worker = deployment.worker(MEASURED_CORE, cache=bench.folder(), source=source)
-        return worker.until(READY), worker.cpu_seconds()
+def _seconds_until_ready(workers: list[Service]) -> list[float]:
+    seconds: dict[Service, float] = {}
+
+    def all_ready() -> bool:
+        for worker in workers:
+            if worker not in seconds and worker.has_said(READY):
+                seconds[worker] = worker.cpu_seconds()
+        return len(seconds) == len(workers)
+
+    wait_until(all_ready, "both workers", PATIENCE_SECONDS)
+    return [seconds[worker] for worker in workers]
