@@ -71,11 +71,11 @@ def test_a_service_that_protects_some_topic_settings_still_gets_its_topic(
     assert configs["retention.ms"]["value"] == "172800000"
 
 
-def test_a_topic_that_gains_its_id_in_a_broker_upgrade_is_the_same(kafka_log, topic, closed):
+def test_a_topic_that_gains_its_id_in_a_broker_upgrade_is_the_same(kafka_log, admin, topic, closed):
     log = kafka_log()
     position = log.append(numbered(10))
     identity = closed(log.read({})).identity
-    before_kafka_2_8 = {topic: identity[topic].split("/")[0] + "/None"}
+    before_kafka_2_8 = {topic: admin.describe_cluster()["cluster_id"] + "/None"}
     assert closed(log.read(position, identity=before_kafka_2_8)).identity[topic] == identity[topic]
     with pytest.raises(LogLost, match="another cluster"):
         log.read(position, identity={topic: "elsewhere/None"})

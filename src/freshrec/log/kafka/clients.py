@@ -36,6 +36,22 @@ for _name in ("kafka.admin.client", "kafka.net.connection", "kafka.protocol.pars
     logging.getLogger(_name).addFilter(lambda record: record.levelno > logging.DEBUG)
 
 
+class Admin(KafkaAdminClient):  # type: ignore[misc]
+    """Its `cluster` has the id and the brokers that the client has learned from Metadata requests.
+
+    `describe_cluster` fails on brokers with only version 0 of that request: Kafka 2.8 to 3.6, and
+    Redpanda.
+    """
+
+    def __init__(self, kafka_client: Any, **config: object) -> None:
+        def network(**options: object) -> object:
+            opened = kafka_client(**options)
+            self.cluster = opened.cluster
+            return opened
+
+        super().__init__(kafka_client=network, **config)
+
+
 class Clients:
     """Opening a client connects, and waits for at most the `kafka_timeout` setting."""
 
@@ -66,8 +82,9 @@ class Clients:
             self._shared["sasl_plain_username"] = settings.kafka_username
             self._shared["sasl_plain_password"] = settings.kafka_password.get_secret_value()
 
-    def admin(self) -> KafkaAdminClient:
-        return self._open(KafkaAdminClient)
+    def admin(self) -> Admin:
+        admin: Admin = self._open(Admin)
+        return admin
 
     def producer(self, **options: object) -> KafkaProducer:
         return self._open(

@@ -10,7 +10,7 @@ from kafka.admin import ConfigResource
 
 from freshrec.log.errors import LogError
 from freshrec.log.identity import topic_id
-from freshrec.log.kafka.clients import Clients
+from freshrec.log.kafka.clients import Admin, Clients
 from freshrec.log.position import Partition, Position
 
 _CONFIG_REFUSALS = (
@@ -33,11 +33,10 @@ def create_topic(clients: Clients) -> None:
     settings = clients.settings
     topic = settings.topic
     with closing(clients.admin()) as admin, clients.explained(f"create the topic {topic}"):
-        metadata = _metadata(admin, [topic])
-        if _existing(metadata):
+        if _existing(admin, [topic]):
             _refuse_compaction(admin, topic)
             return
-        copies = settings.replication or min(3, len(metadata["brokers"]))
+        copies = settings.replication or min(3, len(admin.cluster.brokers()))
         layout = {"num_partitions": settings.partitions, "replication_factor": copies}
         needed = {
             "cleanup.policy": "delete",
@@ -58,12 +57,11 @@ def create_topic(clients: Clients) -> None:
         admin.wait_for_topics([topic], clients.timeout_ms)
 
 
-def survey(admin: KafkaAdminClient, topics: Sequence[str]) -> Survey:
-    metadata = _metadata(admin, topics)
+def survey(admin: Admin, topics: Sequence[str]) -> Survey:
     ids = {}
     partitions: list[Partition] = []
-    for found in _existing(metadata):
-        ids[found["name"]] = topic_id(metadata["cluster_id"], found.get("topic_id"))
+    for found in _existing(admin, topics):
+        ids[found["name"]] = topic_id(admin.cluster.cluster_id, found.get("topic_id"))
         partitions += [(found["name"], each["partition_index"]) for each in found["partitions"]]
     return Survey(ids, _offsets(admin, dict.fromkeys(sorted(partitions), OffsetSpec.LATEST)))
 
@@ -95,18 +93,9 @@ def _refuse_compaction(admin: KafkaAdminClient, topic: str) -> None:
             )
 
 
-def _metadata(admin: KafkaAdminClient, topics: Sequence[str]) -> Any:
-    """A whole Metadata response, of which `describe_topics` gives only the topics.
-
-    The client's `describe_cluster` fails on brokers with only version 0 of that request: Kafka 2.8
-    to 3.6, and Redpanda.
-    """
-    return admin._manager.run(admin._get_cluster_metadata, topics)
-
-
-def _existing(metadata: Any) -> list[Any]:
+def _existing(admin: KafkaAdminClient, names: Sequence[str]) -> list[Any]:
     unknown = errors.UnknownTopicOrPartitionError.errno
-    topics = [each for each in metadata["topics"] if each["error_code"] != unknown]
+    topics = [each for each in admin.describe_topics(names) if each["error_code"] != unknown]
     for each in topics:
         if each["error_code"]:
             raise errors.for_code(each["error_code"])(each["name"])
