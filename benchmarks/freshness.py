@@ -43,7 +43,7 @@ def run(bench: Bench) -> None:
                 str(ours),
                 f"a bare relay: {theirs}",
                 ratio if math.isfinite(ratio) else None,
-                table.Target("within 4x, or under 100 ms", ratio <= 4 or p99 < 0.1),
+                table.Target("within 3x", ratio <= 3),
             )
             _search(load, deployment, bench.seconds(_STEP_SECONDS), p99 < _LIMIT_SECONDS)
 
