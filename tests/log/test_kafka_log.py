@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from types import SimpleNamespace
 
 import pytest
 from kafka import KafkaAdminClient, KafkaProducer, TopicPartition, errors
@@ -110,6 +111,21 @@ def test_every_codec_and_a_null_value_are_read(kafka_log, kcat, producer, topic,
     read = values(drain(closed(log.read({}))))
     read.remove(None)
     assert sorted(read) == sorted(sent)
+
+
+def test_a_resumed_partition_is_read_without_a_nap(kafka_log, kcat, topic, closed, monkeypatch):
+    (log := kafka_log(partitions=2)).create()
+    for partition in "01":
+        kcat([b"."] * 16_000, "-p", partition)  # in one fetch, and several polls
+    feed, naps = closed(log.read({})), []
+    wait_until(lambda: feed.poll(0.1), "the first messages")
+    monkeypatch.setattr("kafka.consumer.group.time", SimpleNamespace(sleep=naps.append))
+    first, second = sorted(feed.position, key=feed.position.get, reverse=True)
+    for paused in [first], [], [], [second]:  # the last leaves only what the client has put aside
+        feed.resume(feed.position)
+        feed.pause(paused)
+        assert feed.poll(30)
+    assert not naps
 
 
 def test_only_committed_transactions_are_read(kafka_log, producer, topic, closed):

@@ -100,6 +100,9 @@ class Records:
             self._take(0, max_records=1)
             self._consumer.pause(*map(self._partitions.__getitem__, newly))
         self._consumer.resume(*map(self._partitions.__getitem__, self._paused - paused))
+        # If it was amid the records of one that is now paused, it only puts those aside, and then
+        # sleeps for the rest of that poll, although it holds others.
+        self._take(0, max_records=1)
         self._paused = frozenset(paused)
 
     def _take_newest(self, timeout: float, paused: Set[Partition]) -> None:
