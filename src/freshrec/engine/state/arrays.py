@@ -38,7 +38,14 @@ def with_room(array: NDArray[Any], rows: int) -> NDArray[Any]:
     """`array` if it has `rows` rows, else a copy with room for at least twice those."""
     if rows <= len(array):
         return array
-    larger = zeros((max(2 * rows, min(8 * rows, _FEW_ROWS), 64), *array.shape[1:]), array.dtype)
+    return extended(array, max(2 * rows, min(8 * rows, _FEW_ROWS), 64))
+
+
+def extended(array: NDArray[Any], rows: int) -> NDArray[Any]:
+    """`array` if it has `rows` rows, else a copy with just those."""
+    if rows <= len(array):
+        return array
+    larger = zeros((rows, *array.shape[1:]), array.dtype)
     if array.view(np.bool_).any():  # one that was never written takes no memory, and need not
         larger[: len(array)].view(np.uint8)[...] = array.view(np.uint8)  # bytes copy fastest
     return larger
@@ -66,9 +73,11 @@ def kind_of(name: str) -> str:
 
 
 def grown(state: State, *sizes: int) -> State:
-    """`state` with room for this many of each of `KINDS`."""
-    rows = dict(zip(KINDS, sizes, strict=False))
-    larger = {name: with_room(each, rows.get(kind_of(name), 0)) for name, each in walk(state)}
+    """`state` with room for this many of each of `KINDS`. The history plans its own spare room."""
+    rows, larger = dict(zip(KINDS, sizes, strict=False)), {}
+    for name, each in walk(state):
+        grow = extended if kind_of(name) == "entry" else with_room
+        larger[name] = grow(each, rows.get(kind_of(name), 0))
     return with_arrays(state, larger)
 
 

@@ -43,6 +43,7 @@ _USER = np.dtype([("chunk", "i4"), ("length", "i4")])  # the newest chunk; entri
 _CHUNKS, _ENTRIES = range(2)
 _MAX_LOAD, _INDEX_GROWTH = 0.85, 1.4
 _FEW_ENTRIES = 300_000  # up to these, the index grows in larger steps
+_FEW_CHUNKS = 1 << 21  # and up to these the entries do, whose spare room takes no memory
 _RING = 64
 
 
@@ -81,9 +82,13 @@ def with_room(history: History, more: int) -> History:
     indexed = entries + more <= _MAX_LOAD * len(history.slots) and places <= history.place_mask
     if indexed and chunks + more <= len(history.links):
         return history
-    links = arrays.with_room(history.links, chunks + more)
-    by_chunk = arrays.with_room(history.entries.reshape(-1, CHUNK), chunks + more)
-    larger = history._replace(entries=by_chunk.reshape(-1), links=links)
+    larger = history
+    if (needed := chunks + more) > len(history.links):
+        room = max(2 * needed, min(8 * needed, _FEW_CHUNKS))
+        larger = history._replace(
+            entries=arrays.extended(history.entries, CHUNK * room),
+            links=arrays.extended(history.links, room),
+        )
     if not indexed:
         growth = _INDEX_GROWTH if entries > _FEW_ENTRIES else 2 * _INDEX_GROWTH
         slots = arrays.zeros(int(growth * (entries + more) / _MAX_LOAD) + 16, np.uint32)

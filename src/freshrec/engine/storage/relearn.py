@@ -51,7 +51,7 @@ def from_facts(state: State, progress: Progress) -> Arrays:
     named = arrays.named_arrays(new.model, *new.sizes)
     taken = {
         "user": np.arange(new.sizes[0]),
-        "entry": np.flatnonzero(new.model.history.entries["code"]),
+        "entry": np.flatnonzero(new.model.history.entries["code"][: new.sizes[2]]),
     }
     for name, each in named.items():
         if (kind := arrays.kind_of(name)) in moved:

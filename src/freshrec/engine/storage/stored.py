@@ -89,7 +89,7 @@ def read(
     _adopt(state, kept)
     if meta["settings"].get("exclude_seen") != _listed(state.settings.exclude_seen):
         held = state.model.history
-        _mark_staying(state, held.entries, held.entry_marks)
+        _mark_staying(state, held.entries[: state.sizes[2]], held.entry_marks)
         _mark_staying(state, held.idle_entries, held.idle_marks)
     if stale:
         _adopt(state, parts.select(relearn.from_facts(state, progress), *stale))
