@@ -20,11 +20,12 @@ def _apply(given, out):
         out[5, row, 2] = simd.first_equal(lanes, 1)
         out[5, row, 3] = simd.mask_above(lanes, 0)
         out[5, row, 4] = intrinsics.rough_log2(given[row, 0])
+        simd.store(out[6], row, 0, simd.choose(simd.mask_equal(lanes, 1), simd.shifted(lanes), 7))
 
 
 def applied(values):
     given = values.astype(np.float32).reshape(-1, 16)
-    out = np.zeros((6, *given.shape), np.float32)
+    out = np.zeros((7, *given.shape), np.float32)
     _apply(given, out)
     return given.astype(np.float64), out
 
@@ -64,3 +65,4 @@ def test_comparisons_and_reductions():
     assert (out[5, :, 1] == given.min(axis=1)).all()
     assert (out[5, :, 2] == np.where(ones.any(axis=1), ones.argmax(axis=1), 16)).all()
     assert (out[5, :, 3] == (given > 0) @ 2 ** np.arange(16)).all()
+    assert (out[6] == np.where(ones, given[:, [0, *range(15)]], 7)).all()

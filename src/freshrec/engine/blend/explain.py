@@ -6,7 +6,7 @@ from freshrec.arrays import Records
 from freshrec.engine.blend import network, scores
 from freshrec.engine.blend.inputs import PERSONAL, ROW, SIGNAL_LANES, SIGNALS
 from freshrec.engine.blend.scratch import Scratch
-from freshrec.engine.jit.decorators import inner
+from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.simd import WIDTH, larger, least, load16, store
 from freshrec.engine.model import Model
 from freshrec.engine.signals import near_items, taste
@@ -14,6 +14,21 @@ from freshrec.engine.signals.contract import NEXT
 
 _SIGNALS = len(SIGNALS)
 _WORK = 2  # a row of `scratch.slopes`
+
+
+@inlined
+def _write_sources(model: Model, scratch: Scratch, kept: Records) -> None:
+    """In loops of their own, the processor works on several candidates at once."""
+    if scratch.request[0]["ranker"] == NEXT:
+        near_items.prepare_sources(model.signals.item_neighbours, scratch)
+        for each in kept:
+            first, second = near_items.sources(model.signals.item_neighbours, scratch, each["item"])
+            each["why"][0] = first | second << 4
+    else:
+        taste.prepare_sources(model.signals.taste, scratch.recent)
+        for each in kept:
+            first, second = taste.sources(model.signals.taste, scratch.recent, each["item"])
+            each["why"][0] = first | second << 4
 
 
 @inner
@@ -26,10 +41,6 @@ def write(model: Model, scratch: Scratch, mode: int, kept: Records) -> None:
     weights = scores.networks(model.blend, scratch.request[0]["ranker"]).personal.average
     inputs, slopes = scratch.inputs, scratch.slopes
     network.mean_slopes(weights, PERSONAL, scratch.personal, mode, inputs, len(kept), slopes)
-    if scratch.request[0]["ranker"] == NEXT:
-        near_items.prepare_sources(model.signals.item_neighbours, scratch)
-    else:
-        taste.prepare_sources(model.signals.taste, scratch.recent)
     for row in range(len(kept)):
         for column in range(WIDTH, ROW, WIDTH):
             pulls = load16(inputs, row, column) * load16(slopes, 0, column)
@@ -44,9 +55,4 @@ def write(model: Model, scratch: Scratch, mode: int, kept: Records) -> None:
         why = kept[row]["why"]
         for signal in range(1, _SIGNALS, 2):
             why[1 + signal // 2] = int(slopes[_WORK, signal]) | int(slopes[_WORK, signal + 1]) << 4
-        item = kept[row]["item"]
-        if scratch.request[0]["ranker"] == NEXT:
-            first, second = near_items.sources(model.signals.item_neighbours, scratch, item)
-        else:
-            first, second = taste.sources(model.signals.taste, scratch.recent, item)
-        why[0] = first | second << 4
+    _write_sources(model, scratch, kept)

@@ -152,16 +152,34 @@ def _where_positive(builder: Any, test: Any, value: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", test, zero), value, zero)
 
 
+def _mask(comparison: str) -> Callable[..., Any]:
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        bits = builder.bitcast(builder.fcmp_ordered(comparison, a, b), ir.IntType(a.type.count))
+        return builder.zext(bits, cgutils.intp_t)
+
+    return emit
+
+
 def _first_equal(builder: Any, a: Any, b: Any) -> Any:
-    width = a.type.count
-    mask = builder.bitcast(builder.fcmp_ordered("==", a, b), ir.IntType(width))
-    stop = builder.or_(builder.zext(mask, cgutils.intp_t), cgutils.intp_t(1 << width))
+    stop = builder.or_(_mask("==")(builder, a, b), cgutils.intp_t(1 << a.type.count))
     return builder.cttz(stop, cgutils.true_bit)
 
 
-def _mask_above(builder: Any, a: Any, b: Any) -> Any:
-    mask = builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(a.type.count))
-    return builder.zext(mask, cgutils.intp_t)
+def _choose(_context: Any, _bits: Any, chosen: Any, other: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        def emit(builder: Any, a: Any, b: Any) -> Any:
+            bits = builder.trunc(arguments[0], ir.IntType(a.type.count))
+            flags = builder.bitcast(bits, ir.VectorType(cgutils.bool_t, a.type.count))
+            return builder.select(flags, a, b)
+
+        lanes = signature.replace(args=signature.args[1:])
+        return _builder(emit)(context, builder, lanes, arguments[1:])
+
+    return _lanes_among(chosen, other)(types.intp, chosen, other), build
+
+
+def _shifted(builder: Any, a: Any) -> Any:
+    return builder.shuffle_vector(a, a, _integers(a.type)([0, *range(a.type.count - 1)]))
 
 
 def _total(builder: Any, a: Any) -> Any:
@@ -228,6 +246,13 @@ if TYPE_CHECKING:
     def mask_above(lanes: Lanes, value: Any) -> int:
         """A bit for each lane that is above `value`."""
 
+    def mask_equal(lanes: Lanes, value: Any) -> int: ...
+    def choose(mask: int, chosen: Lanes, other: Lanes) -> Lanes:
+        """`chosen` in the lanes whose bit is set, and `other` in the rest."""
+
+    def shifted(lanes: Lanes) -> Lanes:
+        """Each lane but the first takes the value of the one before it."""
+
     def total(lanes: Lanes) -> np.float32: ...
     def least(lanes: Lanes) -> np.float32: ...
     def sqrt(lanes: Lanes) -> Lanes: ...
@@ -243,7 +268,10 @@ else:
     load8 = intrinsic(lambda _, array, row, column: _loading(array, 8))
     store, four = intrinsic(_store), intrinsic(_four)
     larger, clamped, where_positive = map(_binary, (_larger, _clamped, _where_positive))
-    first_equal, mask_above = _binary(_first_equal, types.intp), _binary(_mask_above, types.intp)
+    first_equal, mask_above, mask_equal = (
+        _binary(emit, types.intp) for emit in (_first_equal, _mask(">"), _mask("=="))
+    )
+    choose, shifted = intrinsic(_choose), _unary(_shifted)
     total, least = _unary(_total, types.float32), _unary(_least, types.float32)
     sqrt = _unary(lambda builder, a: _call(builder, "sqrt", a.type, a))
     log2, exp2 = _unary(_log2), _unary(_exp2)

@@ -16,6 +16,7 @@ from freshrec.engine.ratings import online
 from freshrec.engine.signals import item_neighbours as items_near
 from freshrec.engine.signals import takers
 from freshrec.engine.signals import user_neighbours as users_near
+from freshrec.engine.state import history as histories
 from freshrec.ranking.records import ACTIVE, AWAY, LATER_VISIT, NEIGHBOUR, NEW
 
 _ENOUGH_EARLIER = 5  # liked items
@@ -137,9 +138,11 @@ def user_lists(
     count = out.items.shape[1]
     for index in range(len(users)):
         user, following = users[index], max(users[min(index + 1, len(users) - 1)], 0)
+        prefetch(model.history.user_heads, max(users[min(index + 2, len(users) - 1)], 0), 0)
+        histories.prefetch_recent(model.history, following, 0)
+        prefetch(model.recent_items.user_visits, following, 0)
         prefetch_row(model.recent_items.user_steps, following)
         prefetch(model.recent_items.user_last, following, 0)
-        prefetch(model.history.user_heads, following, 0)
         online.prefetch_event(model.factors, following, 0)
         context.of_user(model, scratch, user)
         if purpose != GIVEN and context.user_mode(model, user) != NEW:

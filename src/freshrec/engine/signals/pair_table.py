@@ -11,8 +11,8 @@ import numpy as np
 
 from freshrec.arrays import Floats, Records, Rows
 from freshrec.engine.jit.decorators import inlined, kernel
-from freshrec.engine.jit.intrinsics import prefetch
-from freshrec.engine.jit.simd import first_equal, least, load8, store
+from freshrec.engine.jit.intrinsics import lowest_bit, prefetch
+from freshrec.engine.jit.simd import choose, first_equal, least, load8, mask_equal, store
 from freshrec.engine.state import arrays
 
 WAYS = 8
@@ -20,7 +20,10 @@ PARTNER, TOGETHER, NEXT, SOON = range(0, 4 * WAYS, WAYS)  # where each lies in a
 BUCKET = 4 * WAYS
 MAX_ITEMS = 2**24 - 1  # a partner is its row + 1, as a float32; 0 is a free place
 _LEAST_PARTNERS = 128
-_FADING = np.float32(0.98)
+
+# What remains of the chosen way's counters, and of the others' `next` and `soon`, if the partner
+# was there already, takes a free place, or replaces the lightest.
+_REMAINS = np.array([[1, 1], [0, 1], [0, 0.98]], np.float32)
 
 
 def places(neighbours: int) -> int:
@@ -54,24 +57,18 @@ def place_of(table: Floats, item: int, other: int) -> int:
 
 @inlined
 def add(table: Floats, item: int, other: int, together: Any, next_: Any, soon: Any) -> None:
-    place = place_of(table, item, other)
-    if place >= 0:
-        table[item, place + TOGETHER] += np.float32(together)
-        table[item, place + NEXT] += np.float32(next_)
-        table[item, place + SOON] += np.float32(soon)
-        return
+    """It has no branch, since the processor could not guess which of the three cases comes."""
     bucket = bucket_of(table, other)
-    place = bucket + first_equal(load8(table, item, bucket), 0)
-    if place == bucket + WAYS:
-        nexts, soons = load8(table, item, bucket + NEXT), load8(table, item, bucket + SOON)
-        heaviness = soons + nexts + load8(table, item, bucket + TOGETHER) * 0.02
-        place = bucket + first_equal(heaviness, least(heaviness))
-        store(table, item, bucket + NEXT, nexts * _FADING)
-        store(table, item, bucket + SOON, soons * _FADING)
-    table[item, place + PARTNER] = other + 1
-    table[item, place + TOGETHER] = together
-    table[item, place + NEXT] = next_
-    table[item, place + SOON] = soon
+    partners, togethers = load8(table, item, bucket), load8(table, item, bucket + TOGETHER)
+    nexts, soons = load8(table, item, bucket + NEXT), load8(table, item, bucket + SOON)
+    heaviness = soons + nexts + togethers * 0.02
+    ways = mask_equal(partners, other + 1) | mask_equal(partners, 0) << WAYS
+    first = lowest_bit(ways | mask_equal(heaviness, least(heaviness)) << 2 * WAYS)
+    way, own, rest = 1 << first % WAYS, _REMAINS[first // WAYS, 0], _REMAINS[first // WAYS, 1]
+    store(table, item, bucket + PARTNER, choose(way, other + 1, partners))
+    store(table, item, bucket + TOGETHER, choose(way, togethers * own + together, togethers))
+    store(table, item, bucket + NEXT, choose(way, nexts * own + next_, nexts * rest))
+    store(table, item, bucket + SOON, choose(way, soons * own + soon, soons * rest))
 
 
 @inlined

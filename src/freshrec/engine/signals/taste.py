@@ -13,7 +13,7 @@ from freshrec.arrays import Doubles, Floats, Longs, Records
 from freshrec.engine.blend.scratch import SOURCES, Scratch
 from freshrec.engine.jit.decorators import inlined, inner
 from freshrec.engine.jit.intrinsics import rough_log2
-from freshrec.engine.jit.simd import WIDTH, Lanes, first_equal, least, load16, where_positive
+from freshrec.engine.jit.simd import WIDTH, Lanes, choose, first_equal, least, load16, mask_equal
 from freshrec.engine.signals import item_features
 from freshrec.engine.signals.contract import LATER, Event, Input, Waking
 from freshrec.engine.state import arrays, liking, recent_items
@@ -42,7 +42,6 @@ USER, RECENT = range(2)  # rows of `_Work.vectors`
 
 _SETTLED = 1e-11
 _LEAST_TIE = 0.3  # the cosine from which on an item is named as a reason
-_STEPS = np.arange(WIDTH, dtype=np.float32)[None]
 _ARRIVAL = np.dtype([("place", "i4"), ("won", "i4")])
 _confidence = inlined(shared.confidence)
 
@@ -281,14 +280,9 @@ def sources(state: Taste, recent: Floats, item: int) -> tuple[int, int]:
         even += load16(work, k, 0) * items[item, k]
         odd += load16(work, k + 1, 0) * items[item, k + 1]
     ties = (even + odd) * inverse_length(state.factors, vector(items, item))
-    ties = _unless_equal(ties, load16(recent, 0, recent_items.ITEM), item + 1)
+    ties = choose(mask_equal(load16(recent, 0, recent_items.ITEM), item + 1), 0, ties)
     first = _highest_step(ties)
-    return first, _highest_step(_unless_equal(ties, load16(_STEPS, 0, 0), first))
-
-
-@inlined
-def _unless_equal(lanes: Lanes, keys: Lanes, key: int) -> Lanes:
-    return where_positive((keys - key) * (keys - key), lanes)
+    return first, _highest_step(choose(1 << first, 0, ties))
 
 
 @inlined

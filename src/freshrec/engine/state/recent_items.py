@@ -6,6 +6,7 @@ import numpy as np
 
 from freshrec.arrays import Doubles, Floats, Records
 from freshrec.engine.jit.decorators import inlined
+from freshrec.engine.jit.simd import choose, first_equal, load16, shifted, store
 from freshrec.engine.state import arrays
 from freshrec.engine.state.renumbering import Past, Renumbering, from_one
 from freshrec.ranking.records import VISIT_SECONDS
@@ -47,10 +48,7 @@ def item_at(steps: Floats, row: int, step: int) -> int:
 
 @inlined
 def _step_of(steps: Floats, user: int, item: int) -> int:
-    step = 0
-    while step < LENGTH and item_at(steps, user, step) != item:
-        step += 1
-    return step
+    return first_equal(load16(steps, user, ITEM), item + 1)
 
 
 @inlined
@@ -68,29 +66,24 @@ def remove(recent: RecentItems, user: int, item: int) -> None:
 def push(recent: RecentItems, user: int, item: int, liking: float, time: float) -> None:
     """Put an event in its place in time. Of two events on one item, the newer has the place."""
     steps = recent.user_steps
-    passed = np.float32(time - recent.user_last[user])
-    if passed < 0:
-        held = _step_of(steps, user, item)
-        if held < LENGTH and steps[user, AGE + held] < -passed:
-            steps[user, LIKING + held] = liking
-            return
-    remove(recent, user, item)
-    place = 0
+    passed, held = np.float32(time - recent.user_last[user]), _step_of(steps, user, item)
+    if passed < 0 and held < LENGTH and steps[user, AGE + held] < -passed:
+        steps[user, LIKING + held] = liking
+        return
+    place, ages = 0, load16(steps, user, AGE)
     if passed >= VISIT_SECONDS:
         visit = recent.user_visits[user]
         visit["began"], visit["pause"] = time, passed
         visit["number"] += 1
     if passed >= 0:
-        recent.user_last[user] = time
-        for step in range(LENGTH):
-            steps[user, AGE + step] += passed
+        recent.user_last[user], ages = time, ages + passed
     else:
         while place < LENGTH and steps[user, place] and steps[user, AGE + place] < -passed:
             place += 1
-    if place < LENGTH:
-        for part in (ITEM, LIKING, AGE):
-            for step in range(LENGTH - 1, place, -1):
-                steps[user, part + step] = steps[user, part + step - 1]
-        steps[user, ITEM + place] = item + 1
-        steps[user, LIKING + place] = liking
-        steps[user, AGE + place] = -passed if passed < 0 else 0
+    moving = (2 << held) - (1 << place)  # the steps from `place` to the one that the item leaves
+    for part, lanes, value in (
+        (ITEM, load16(steps, user, ITEM), np.float32(item + 1)),
+        (LIKING, load16(steps, user, LIKING), np.float32(liking)),
+        (AGE, ages, -passed if passed < 0 else np.float32(0)),
+    ):
+        store(steps, user, part, choose(1 << place, value, choose(moving, shifted(lanes), lanes)))
