@@ -130,27 +130,23 @@ def _keys(column: Any, user_ids: list[str], item_ids: list[str], faults: Faults)
 
 
 def _user_ids(column: Any, rows: int, faults: Faults) -> list[str]:
-    ids = _ids(column, "user", rows, faults)
+    ids = _values(column, rows)
+    if not (lines := fields.id_lines(ids)):
+        ids = _ids(ids, "user", rows, faults)
+        lines = "\n".join(["", *ids]).encode()
     # No placeholder has a digit from 1 to 9, and most ids have one.
-    digits = "\n".join(ids).encode().translate(None, _ALL_BUT_DIGITS)
-    if b"\n\n" not in b"\n%b\n" % digits or fields.PLACEHOLDERS.isdisjoint(
-        map(str.strip, map(str.lower, ids))
-    ):
+    has_digits = b"\n\n" not in lines.translate(None, _ALL_BUT_DIGITS) + b"\n"
+    if has_digits or fields.PLACEHOLDERS.isdisjoint(map(str.strip, map(str.lower, ids))):
         return ids
     return _each(fields.user_id, faults, "", ids)
 
 
 def _ids(column: Any, field: str, rows: int, faults: Faults) -> list[str]:
     values = _values(column, rows)
-    try:
-        joined = "".join(values)
-        if not joined.isascii():
-            joined.encode()  # refuses half a surrogate pair
-        if all(values) and max(map(len, values), default=0) <= fields.MAX_ID_LENGTH:
-            return values
-    except TypeError:
-        if set(map(type, values)) == {int}:
-            return list(map(str, values))
+    if fields.id_lines(values):
+        return values
+    if set(map(type, values)) == {int}:
+        return list(map(str, values))
     return _each(lambda value: fields.text_id(_plain(value), field), faults, "", values)
 
 

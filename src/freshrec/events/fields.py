@@ -128,6 +128,22 @@ def text_id(value: object, field: str) -> str:
     return value
 
 
+def id_lines(values: list[Any]) -> bytes | None:
+    """Each value after a line break, if all are text that `text_id` plainly takes as it is.
+
+    Raises UnicodeEncodeError for half a surrogate pair.
+    """
+    try:
+        lines = b"\n" + "\n".join(values).encode()
+    except TypeError:
+        return None
+    if len(lines) <= MAX_ID_LENGTH:
+        return lines if all(values) and lines.count(b"\n") == len(values) else None
+    sizes = np.diff(np.flatnonzero(np.frombuffer(lines + b"\n", np.uint8) == ord("\n")))
+    fit = len(sizes) == len(values) and sizes.min() > 1 and sizes.max() <= MAX_ID_LENGTH + 1
+    return lines if fit else None
+
+
 def user_id(value: object, field: str = "user") -> str:
     """The id of one person, which a placeholder that all guests share is not."""
     text = text_id(value, field)
@@ -342,16 +358,10 @@ def event_key(value: object, user_id: str, item_id: str) -> int:
 
 def plain_event_keys(ids: list[Any], user_ids: list[str], item_ids: list[str]) -> Hashes | None:
     """`event_key` of each row, if all ids are valid text and either all or none are imported."""
-    try:
-        lines = "\n" + "\n".join(ids)
-    except TypeError:
+    if not (lines := id_lines(ids)):
         return None
-    imported = lines.count(f"\n{FILE_ID_PREFIX}")
-    if imported and (
-        imported < len(ids) or lines.count("\n") > len(ids) or _OWN_ID_PREFIX in lines
-    ):
-        return None
-    if not all(ids) or max(map(len, ids), default=0) > MAX_ID_LENGTH:
+    imported = lines.count(f"\n{FILE_ID_PREFIX}".encode())
+    if imported and (imported < len(ids) or _OWN_ID_PREFIX.encode() in lines):
         return None
     texts = map(str.encode, map("\0".join, zip(ids, user_ids, item_ids, strict=True)))
     digests = np.fromiter(map(xxh3_64_intdigest, texts), np.uint64, len(ids))

@@ -19,7 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 State = TypeVar("State", bound=tuple[Any, ...])
 
 KINDS = ("user", "item", "entry", "token", "row", "idle")
-_FEW_ROWS = 16_384  # up to these, arrays grow in larger steps
+_FEW_ROWS = 131_072  # up to these, arrays grow in larger steps
 
 
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

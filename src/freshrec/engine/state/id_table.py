@@ -153,11 +153,11 @@ def fits(stored: Mapping[str, NDArray[Any]]) -> bool:
 
 
 def _text(ids: Sequence[str]) -> Bytes:
-    joined = "\0".join(ids).encode(errors="surrogatepass")
-    if joined.count(_NUL) >= len(ids):
-        encoded = (each.encode(errors="surrogatepass") for each in ids)
-        joined = _NUL.join(each.replace(_NUL, _ESCAPED_NUL) for each in encoded)
-    return np.frombuffer(joined + _END, np.uint8)
+    text = np.frombuffer("\0".join(ids).encode(errors="surrogatepass") + _END, np.uint8)
+    if len(text) - np.count_nonzero(text) < len(ids) + len(_END):
+        return text
+    encoded = (each.encode(errors="surrogatepass").replace(_NUL, _ESCAPED_NUL) for each in ids)
+    return np.frombuffer(_NUL.join(encoded) + _END, np.uint8)
 
 
 @inlined
