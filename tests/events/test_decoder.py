@@ -225,6 +225,15 @@ def test_ids_are_text():
     assert batch.users == ["42", "42", "42", "042", "9223372036854775809", "0"]
 
 
+@pytest.mark.parametrize("field", ["user", "item", "id"])
+@pytest.mark.parametrize("others", [2, 400])
+def test_the_limit_on_an_id_counts_its_characters_in_any_company(field, others):
+    valid = {"1" * 512: True, "é" * 512: True, "1\n\n2": True, "1" * 513: False, "1\n" * 300: False}
+    for value, is_valid in valid.items():
+        batch = decode(*[plain(id="e")] * others, plain(**{"id": "e", field: value}))
+        assert [op.reason for op in batch.ops.values()] == ([] if is_valid else ["bad_id"])
+
+
 def test_any_text_survives_encoding_and_decoding():
     ids = ["a:b", "5 1/4", "{x}", "*", "日本", "<b>", "=1+1", " a", "\0", 'a"\n']
     batch = decode(*({"user": name, "item": name} for name in ids))
